@@ -1,0 +1,1 @@
+"""Finds every hand in a picture and says which way it points."""
