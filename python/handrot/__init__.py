@@ -1,1 +1,23 @@
 """Finds every hand in a picture and says which way it points."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from handrot import ops
+    from handrot.detector import Detector
+    from handrot.hands import Hands
+    from handrot.images import ImageError
+
+__version__ = "0.1.0"
+__all__ = ["Detector", "Hands", "ImageError", "ops"]
+
+_HOMES = {"Detector": "detector", "Hands": "hands", "ImageError": "images"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("handrot.ops")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"handrot.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'handrot' has no attribute {name!r}")

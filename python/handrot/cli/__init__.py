@@ -1,0 +1,41 @@
+"""The `handrot` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from handrot import __version__
+
+COMMANDS = {
+    "demo": "find the hands in a drawn scene and save the picture",
+    "export": "export a model's networks for the CPU engine",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="handrot", description="Find every hand in a picture, and which way it points."
+    )
+    parser.add_argument("--version", action="version", version=f"handrot {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        # Only the chosen command is imported, so that none pays for another's libraries.
+        if words[:1] == [name]:
+            command = importlib.import_module(f"{__name__}.{name}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(words)
+    try:
+        return command.run(args)
+    except BrokenPipeError:
+        # The reader left, as `head` does; without this Python complains again while exiting.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError, ImportError) as error:
+        print(f"handrot {args.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,44 @@
+"""The options of every command that runs a Detector."""
+
+import argparse
+from typing import Any
+
+from handrot.detector import DEFAULT_THRESHOLD, PROPOSALS, Detector
+
+
+def add_detector_options(
+    parser: argparse.ArgumentParser, threshold: float = DEFAULT_THRESHOLD
+) -> None:
+    group = parser.add_argument_group("detector")
+    group.add_argument(
+        "--model",
+        default="balanced",
+        help="fast, balanced (the default), accurate, or the path of a trained model",
+    )
+    group.add_argument(
+        "--preset", help="with a model path: run it as fast, balanced (the default) or accurate"
+    )
+    group.add_argument("--proposals", choices=PROPOSALS, default="learned")
+    group.add_argument(
+        "--threshold", type=float, default=threshold, help="lowest score kept (%(default)s)"
+    )
+    group.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    group.add_argument("--threads", type=int, help="CPU threads (default: every core)")
+    group.add_argument(
+        "--min-hand-size", type=float, metavar="PIXELS", help="look for hands down to this size"
+    )
+    group.add_argument("--max-hands", type=int, metavar="N", help="keep the best N hands an image")
+
+
+def build_detector(args: argparse.Namespace, **overrides: Any) -> Detector:
+    names = [
+        "model",
+        "preset",
+        "proposals",
+        "threshold",
+        "device",
+        "threads",
+        "min_hand_size",
+        "max_hands",
+    ]
+    return Detector(**{name: getattr(args, name) for name in names} | overrides)

@@ -1,0 +1,6 @@
+"""The proposer and the rotation-aware network: torch modules, their file, and their engines."""
+
+from handrot.networks.hand_model import Architecture, HandModel
+from handrot.networks.model_file import SHIPPED_MODEL, ModelFile
+
+__all__ = ["SHIPPED_MODEL", "Architecture", "HandModel", "ModelFile"]

@@ -1,0 +1,44 @@
+"""Both networks as one torch module."""
+
+import os
+from dataclasses import asdict, dataclass
+
+from torch import Tensor, nn
+
+from handrot.networks.model_file import SHIPPED_MODEL, ModelFile
+from handrot.networks.proposer import Proposer
+from handrot.networks.rotation_aware import RotationAwareNet
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What a model file must say for its networks to be rebuilt."""
+
+    trunk: str = "small"
+
+
+class HandModel(nn.Module):
+    def __init__(self, architecture: Architecture | None = None, pretrained: bool = False) -> None:
+        super().__init__()
+        self.architecture = architecture or Architecture()
+        self.proposer = Proposer(self.architecture.trunk, pretrained)
+        self.refiner = RotationAwareNet(self.architecture.trunk, pretrained)
+
+    @classmethod
+    def load(cls, source: ModelFile | str | os.PathLike = SHIPPED_MODEL) -> "HandModel":
+        """The networks of a model file, in float32 and evaluation mode."""
+        file = source if isinstance(source, ModelFile) else ModelFile.read(source)
+        model = cls(Architecture(**file.architecture))
+        model.load_state_dict(file.weights)
+        return model.eval()
+
+    def to_file(self) -> ModelFile:
+        """The weights, not yet exported for the CPU engine."""
+        weights = {name: _stored(value) for name, value in self.state_dict().items()}
+        return ModelFile(asdict(self.architecture), weights)
+
+
+def _stored(value: Tensor) -> Tensor:
+    """Kernels take half precision; batch-norm statistics can leave its range."""
+    value = value.detach().cpu().contiguous()
+    return value.half() if value.ndim > 1 else value.clone()

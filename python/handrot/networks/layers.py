@@ -1,0 +1,35 @@
+"""Pieces that both networks use."""
+
+from collections import OrderedDict
+
+from torch import Tensor, nn
+
+GREY = 0.45
+DEVIATION = 0.225
+
+
+def normalise(images: Tensor) -> Tensor:
+    """RGB in 0..1 as the trunks take it. Grey, which also pads images and patches, becomes 0."""
+    return (images - GREY) / DEVIATION
+
+
+def conv_layers(
+    inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
+) -> list[nn.Module]:
+    """A convolution that keeps the map's size at stride 1, its batch norm, and a ReLU."""
+    return [
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    ]
+
+
+def conv_block(
+    inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
+) -> nn.Sequential:
+    return nn.Sequential(*conv_layers(inputs, outputs, kernel, stride, groups))
+
+
+def named(names: str, layers: list[nn.Module]) -> nn.Sequential:
+    """The first layers under the given space-separated names."""
+    return nn.Sequential(OrderedDict(zip(names.split(), layers, strict=False)))

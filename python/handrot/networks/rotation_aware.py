@@ -1,0 +1,80 @@
+"""The paper's second stage: shared network, rotation network, derotation, detection network."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from handrot import ops
+from handrot.geometry import degrees_of, direction_of, rotate, side_of
+from handrot.networks.layers import conv_block, normalise
+from handrot.networks.trunks import build_trunk
+
+PATCH_SIZE = 104  # 13x13 cells at stride 8
+PATCH_CONTEXT = 2.4  # a patch's side over sqrt(w h)
+# score logit, dx, dy, log w, log h, the hand's (cos, sin), the knuckle axis's (cos, sin)
+UNCHANGED_BOX = (-1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0)
+
+
+class Refined(NamedTuple):
+    boxes: Tensor
+    knuckle_angles: Tensor
+    scores: Tensor
+
+
+class RotationAwareNet(nn.Module):
+    def __init__(self, trunk: str = "small", pretrained: bool = False) -> None:
+        super().__init__()
+        (self.shared, middle, last), channels = build_trunk(trunk, pretrained)
+        small = trunk == "small"
+        self.rotation = nn.Sequential(
+            copy.deepcopy(middle[:3]) if small else conv_block(channels[0], 96, 3, 2),
+            conv_block(96, 32, 3, 2),
+            *_head(32 * 4 * 4, 128, (1.0, 0.0)),
+        )
+        cells = 4 * 4 if small else 3 * 3
+        self.detection = nn.Sequential(
+            middle, last, conv_block(channels[2], 64), *_head(64 * cells, 256, UNCHANGED_BOX)
+        )
+
+    def estimate_rotation(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """The shared features of (N, 3, 104, 104) RGB in 0..1, and their raw (N, 2) direction."""
+        features = self.shared(normalise(patches))
+        return features, self.rotation(features)
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """The raw direction, and the detection network's (N, 9) outputs in the derotated frame."""
+        features, direction = self.estimate_rotation(patches)
+        return direction.float(), self.detection(turn_upright(features, direction)).float()
+
+
+def turn_upright(features: Tensor, direction: Tensor) -> Tensor:
+    """The derotation layer, on a direction of any length."""
+    return ops.derotate(features, functional.normalize(direction.float(), dim=1))
+
+
+def patch_boxes(boxes: Tensor) -> Tensor:
+    """The squares that the network looks at, for (..., 5) proposals."""
+    side = PATCH_CONTEXT * side_of(boxes)[..., None]
+    return torch.cat([boxes[..., :2], side, side, boxes[..., 4:]], -1)
+
+
+def decode_patches(proposals: Tensor, direction: Tensor, outputs: Tensor) -> Refined:
+    """The network's answers in image coordinates. Angles are not wrapped."""
+    side, frame = side_of(proposals)[:, None], proposals[:, 4] + degrees_of(direction)
+    center = torch.addcmul(proposals[:, :2], rotate(outputs[:, 1:3], direction_of(frame)), side)
+    size = outputs[:, 3:5].clamp(-2, 2).exp() * side
+    angles = frame[:, None] + degrees_of(outputs[:, 5:9].unflatten(1, (2, 2)))
+    return Refined(
+        torch.cat([center, size, angles[:, :1]], 1), angles[:, 1], outputs[:, 0].sigmoid()
+    )
+
+
+def _head(inputs: int, hidden: int, start: tuple[float, ...]) -> list[nn.Module]:
+    """Two linear layers whose outputs begin near `start`."""
+    last = nn.Linear(hidden, len(start))
+    nn.init.normal_(last.weight, std=0.005)
+    last.bias = nn.Parameter(torch.tensor(start))
+    return [nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU(inplace=True), last]
