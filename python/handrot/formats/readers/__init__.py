@@ -1,0 +1,1 @@
+"""One module for each label format. Each yields `(image path, labels)` pairs."""

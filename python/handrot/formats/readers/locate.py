@@ -1,0 +1,77 @@
+"""The images that label files refer to."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from handrot.images import find_images
+
+_LABEL_FOLDERS = {"annotations", "labels"}
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height as a viewer shows the picture, from the file's header."""
+    with Image.open(path) as picture:
+        # Asking a PNG that has no EXIF in its header would decode it.
+        exif = picture.getexif() if "exif" in picture.info else {}
+        width, height = picture.size
+    return (height, width) if exif.get(ExifTags.Base.Orientation, 1) > 4 else (width, height)
+
+
+def name_parts(name: str | Path) -> tuple[str, ...]:
+    """A path's components, the same whichever system wrote it."""
+    text = unicodedata.normalize("NFC", str(name)).replace("\\", "/").casefold()
+    return tuple(part for part in text.split("/") if part not in ("", ".", ".."))
+
+
+def closest_paths(name: str | Path, candidates: list[Path]) -> list[Path]:
+    """The candidates whose folders end most like those of `name`."""
+    wanted = name_parts(name)[-2::-1]
+
+    def shared_folders(path: Path) -> int:
+        pairs = list(zip(wanted, name_parts(path)[-2::-1], strict=False))
+        return next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+    best = max(map(shared_folders, candidates), default=0)
+    return [path for path in candidates if shared_folders(path) == best]
+
+
+class ImageLocator:
+    """Looks beside the label file, then anywhere under the dataset's folder."""
+
+    def __init__(self, label_file: Path, images: Path | None) -> None:
+        self.label_file = label_file
+        self.may_use_working_folder = images is None
+        folder = label_file.absolute().parent
+        self.root = images or (folder.parent if folder.name.lower() in _LABEL_FOLDERS else folder)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for image in find_images(self.root):
+            index[name_parts(image.name)[0]].append(image)
+            index[name_parts(image.stem)[0]].append(image)
+        return index
+
+    def __call__(self, name: str) -> Path:
+        if not name_parts(name):
+            raise ValueError("the image's name is empty")
+        for folder in (self.root, self.root / "images"):
+            if (folder / name).is_file():
+                return folder / name
+        if self.may_use_working_folder and Path(name).parent.name and Path(name).is_file():
+            return Path(name)
+        found = closest_paths(name, self._by_name.get(name_parts(name)[-1], []))
+        if len(found) > 1:  # instances_val2017.json goes with the folder val2017
+            found = [path for path in found if path.parent.name in self.label_file.stem] or found
+        if len(found) == 1:
+            return found[0]
+        if "\ufffd" in name:
+            raise ValueError(f"the name {name!r} is not UTF-8; save the file as UTF-8")
+        problem = f"could be {found[0]} or {found[1]}" if found else f"is not under {self.root}"
+        raise ValueError(f"the image {name!r} {problem}; name the images' folder with --images")

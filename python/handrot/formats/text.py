@@ -1,0 +1,54 @@
+"""Text files and the numbers in them, with errors that say where."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from handrot.formats.sample import DatasetError
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after its place as errors name it."""
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if line := line.strip():
+            yield f"{path}, line {number}", line
+
+
+@contextmanager
+def located(place: str | Path) -> Iterator[None]:
+    """Report what goes wrong while parsing as a DatasetError at `place`."""
+    try:
+        yield
+    except DatasetError:
+        raise
+    except KeyError as error:
+        raise DatasetError(f"{place}: {error} is missing") from error
+    except (ValueError, TypeError, IndexError, AttributeError) as error:
+        raise DatasetError(f"{place}: {error}") from error
+
+
+def to_number(value: Any) -> float:
+    try:
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"expected a number, got {value!r}")
+    return number
+
+
+def to_numbers(values: Iterable[Any], count: int | None = None) -> list[float]:
+    numbers = [to_number(value) for value in values]
+    if count is not None and len(numbers) != count:
+        raise ValueError(f"expected {count} numbers, got {len(numbers)}")
+    return numbers
