@@ -15,14 +15,17 @@ class Architecture:
     """What a model file must say for its networks to be rebuilt."""
 
     trunk: str = "small"
+    fold_red_blue: bool = False
+    """Whether the networks see their input through `layers.fold_red_blue`."""
 
 
 class HandModel(nn.Module):
     def __init__(self, architecture: Architecture | None = None, pretrained: bool = False) -> None:
         super().__init__()
         self.architecture = architecture or Architecture()
-        self.proposer = Proposer(self.architecture.trunk, pretrained)
-        self.refiner = RotationAwareNet(self.architecture.trunk, pretrained)
+        trunk, folds = self.architecture.trunk, self.architecture.fold_red_blue
+        self.proposer = Proposer(trunk, pretrained, folds)
+        self.refiner = RotationAwareNet(trunk, pretrained, folds)
 
     @classmethod
     def load(cls, source: ModelFile | str | os.PathLike = SHIPPED_MODEL) -> "HandModel":

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+import torch
 from torch import Tensor, nn
 
 GREY = 0.45
@@ -11,6 +12,12 @@ DEVIATION = 0.225
 def normalise(images: Tensor) -> Tensor:
     """RGB in 0..1 as the trunks take it. Grey, which also pads images and patches, becomes 0."""
     return (images - GREY) / DEVIATION
+
+
+def fold_red_blue(images: Tensor) -> Tensor:
+    """(N, 3, H, W) RGB as (max(R, B), G, min(R, B)): skin is unchanged, and BGR looks the same."""
+    red, green, blue = images.unbind(1)
+    return torch.stack([red.maximum(blue), green, red.minimum(blue)], -1).permute(0, 3, 1, 2)
 
 
 def conv_layers(

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from handrot.geometry import degrees_of
-from handrot.networks.layers import conv_block, normalise
+from handrot.networks.layers import conv_block, fold_red_blue, normalise
 from handrot.networks.trunks import build_trunk
 
 STRIDES = (8, 16, 32)
@@ -13,8 +13,9 @@ WINDOW_OUTPUTS = 7  # score logit, dx, dy, log w, log h, cos, sin
 
 
 class Proposer(nn.Module):
-    def __init__(self, trunk: str = "small", pretrained: bool = False) -> None:
+    def __init__(self, trunk: str = "small", pretrained: bool = False, folds: bool = False) -> None:
         super().__init__()
+        self.folds = folds
         stages, channels = build_trunk(trunk, pretrained)
         width = 64 if trunk == "small" else 128
         self.parts = nn.ModuleList(stages)
@@ -24,7 +25,7 @@ class Proposer(nn.Module):
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """Features, finest first, of (N, 3, H, W) RGB in 0..1 whose sides are multiples of 32."""
-        features, stages = normalise(images), []
+        features, stages = normalise(fold_red_blue(images) if self.folds else images), []
         for part in self.parts:
             features = part(features)
             stages.append(features)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from handrot import ops
 from handrot.geometry import degrees_of, direction_of, rotate, side_of
-from handrot.networks.layers import conv_block, normalise
+from handrot.networks.layers import conv_block, fold_red_blue, normalise
 from handrot.networks.trunks import build_trunk
 
 PATCH_SIZE = 104  # 13x13 cells at stride 8
@@ -25,8 +25,9 @@ class Refined(NamedTuple):
 
 
 class RotationAwareNet(nn.Module):
-    def __init__(self, trunk: str = "small", pretrained: bool = False) -> None:
+    def __init__(self, trunk: str = "small", pretrained: bool = False, folds: bool = False) -> None:
         super().__init__()
+        self.folds = folds
         (self.shared, middle, last), channels = build_trunk(trunk, pretrained)
         small = trunk == "small"
         self.rotation = nn.Sequential(
@@ -39,9 +40,12 @@ class RotationAwareNet(nn.Module):
             middle, last, conv_block(channels[2], 64), *_head(64 * cells, 256, UNCHANGED_BOX)
         )
 
+    def shared_features(self, patches: Tensor) -> Tensor:
+        return self.shared(normalise(fold_red_blue(patches) if self.folds else patches))
+
     def estimate_rotation(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """The shared features of (N, 3, 104, 104) RGB in 0..1, and their raw (N, 2) direction."""
-        features = self.shared(normalise(patches))
+        features = self.shared_features(patches)
         return features, self.rotation(features)
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
