@@ -1,0 +1,80 @@
+// The arithmetic of VLFeat's HOG; docs/ops.md states it in words. `Real` is float or a float
+// vector.
+//
+// To break ties between colour channels as VLFeat does, divide uint8 pixels by 255.0f first and
+// compare gx * gx + gy * gy without fusing the multiply and the add.
+#pragma once
+
+#include "portable.h"
+
+namespace handrot {
+
+constexpr int kHogAxes = 9;
+constexpr int kHogBins = 2 * kHogAxes;
+constexpr float kHogEpsilon = 1e-4f;
+constexpr float kHogClip = 0.2f;
+
+// The multiple of 20 degrees nearest to the gradient, 0..17. Vertical gradients go to 4 and 13.
+template <class Real>
+HANDROT_INLINE Real hog_bin(Real gx, Real gy) {
+  const Real zero{};
+  const Real across = gy < 0.0f ? -gx : gx;
+  const Real run = absolute(gx), rise = absolute(gy);
+  Real bin = rise > run * 0.17632698f ? zero + 1.0f : zero;  // tangents of 10, 30, 50, 70 degrees
+  bin = rise > run * 0.57735027f ? zero + 2.0f : bin;
+  bin = rise > run * 1.19175359f ? zero + 3.0f : bin;
+  bin = rise > run * 2.74747742f ? zero + 4.0f : bin;
+  bin = across < 0.0f ? 9.0f - bin : bin;
+  bin = gy < 0.0f ? bin + 9.0f : bin;
+  return bin > 17.0f ? zero : bin;
+}
+
+// Pixel `x` shares its vote between cells hog_span(x) - 1 and hog_span(x).
+HANDROT_INLINE int64_t hog_span(int64_t x, int64_t cell) { return (x + (cell + 1) / 2) / cell; }
+
+// The later cell's share, for the pixel at `phase` = (x + (cell + 1) / 2) % cell.
+HANDROT_INLINE float hog_share(int64_t phase, int64_t cell) {
+  return (float(phase) + (cell % 2 ? 0.0f : 0.5f)) / float(cell);
+}
+
+// `bin(o)` reads one cell's histogram.
+template <class Real, class Bin>
+HANDROT_INLINE Real hog_energy(Bin bin) {
+  Real energy{};
+  for (int o = 0; o < kHogAxes; ++o) {
+    const Real folded = bin(o) + bin(o + kHogAxes);
+    energy += folded * folded;
+  }
+  return energy;
+}
+
+// Calls `write(channel, value)` for each feature of one cell. `factor` holds
+// 1 / sqrt(block energy + kHogEpsilon) for the up-left, up-right, down-left and down-right blocks.
+template <class Real, class Bin, class Write>
+HANDROT_INLINE void hog_features(Bin bin, const Real (&factor)[4], bool dalal_triggs, Write write) {
+  const Real clip = Real{} + kHogClip;
+  Real texture[4] = {};
+  for (int o = 0; o < kHogAxes; ++o) {
+    const Real forward = bin(o), backward = bin(o + kHogAxes);
+    Real folded[4];
+    for (int b = 0; b < 4; ++b) folded[b] = lesser(clip, (forward + backward) * factor[b]);
+    if (dalal_triggs) {
+      for (int b = 0; b < 4; ++b) write(b * kHogAxes + o, folded[b]);
+      continue;
+    }
+    Real forward_sum = lesser(clip, forward * factor[0]);
+    Real backward_sum = lesser(clip, backward * factor[0]);
+    for (int b = 1; b < 4; ++b) {
+      forward_sum += lesser(clip, forward * factor[b]);
+      backward_sum += lesser(clip, backward * factor[b]);
+    }
+    for (int b = 0; b < 4; ++b) texture[b] += folded[b];
+    write(o, forward_sum * 0.5f);
+    write(kHogAxes + o, backward_sum * 0.5f);
+    write(kHogBins + o, (folded[0] + folded[1] + folded[2] + folded[3]) * 0.5f);
+  }
+  if (dalal_triggs) return;
+  for (int b = 0; b < 4; ++b) write(kHogBins + kHogAxes + b, texture[b] * 0.23570226f);  // 18^-0.5
+}
+
+}  // namespace handrot

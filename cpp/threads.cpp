@@ -1,0 +1,78 @@
+#include "threads.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <future>
+#include <vector>
+
+#ifndef _WIN32
+#include <dlfcn.h>
+#include <pthread.h>
+#endif
+
+namespace handrot {
+namespace {
+
+using OpenMpParallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
+
+#ifdef _WIN32
+constexpr bool is_forked_child = false;
+OpenMpParallel find_openmp() { return nullptr; }
+#else
+// OpenMP's workers do not survive a fork, and the child would wait for them forever.
+bool is_forked_child = false;
+[[maybe_unused]] const int fork_hook =
+    pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+// Sharing the workers that torch has loaded keeps two pools from spinning against each other.
+OpenMpParallel find_openmp() {
+  return reinterpret_cast<OpenMpParallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
+}
+#endif
+
+struct Job {
+  RangeTask task;
+  const void* context;
+  int64_t count, parts;
+  std::atomic<int64_t> next_part{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr error{};
+};
+
+void work_on(void* argument) {
+  Job& job = *static_cast<Job*>(argument);
+  try {
+    for (int64_t part; (part = job.next_part++) < job.parts;) {
+      job.task(job.context, job.count * part / job.parts, job.count * (part + 1) / job.parts);
+    }
+  } catch (...) {
+    if (!job.failed.exchange(true)) job.error = std::current_exception();
+  }
+}
+
+}  // namespace
+
+void run_in_parallel(int64_t count, double nanoseconds, int threads, RangeTask task,
+                     const void* context) {
+  static const OpenMpParallel openmp = find_openmp();
+  const double least_worth_a_thread = openmp ? 25e3 : 200e3;
+  const auto parts =
+      int64_t(std::min({double(count), double(threads), nanoseconds / least_worth_a_thread}));
+  if (parts < 2 || is_forked_child) return task(context, 0, count);
+
+  Job job{task, context, count, parts};
+  if (openmp) {
+    // A smaller team than torch's would make the runtime end workers and start them again.
+    openmp(work_on, &job, unsigned(threads), 0);
+  } else {
+    std::vector<std::future<void>> helpers;
+    for (int64_t i = 1; i < parts; ++i) {
+      helpers.push_back(std::async(std::launch::async, work_on, &job));
+    }
+    work_on(&job);
+  }
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+}  // namespace handrot

@@ -1,0 +1,34 @@
+"""Intersection over union of rotated boxes."""
+
+import torch
+
+from handrot.ops._backend import launch
+from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
+from handrot.ops._registry import define, refuse_gradient
+
+
+def _allocate(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    check_tensor("first", first, ("N", 5), FLOAT_TYPES)
+    check_tensor("second", second, ("M", 5), FLOAT_TYPES, first)
+    dtype = torch.promote_types(working_dtype(first), working_dtype(second))
+    return first.new_empty((first.size(0), second.size(0)), dtype=dtype)
+
+
+def _kernel(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    iou = _allocate(first, second)
+    if iou.numel():
+        first, second = (as_dtype(boxes, iou.dtype).contiguous() for boxes in (first, second))
+        launch("box_iou_rotated", first, second, iou)
+    return iou
+
+
+_op = define("box_iou_rotated(Tensor first, Tensor second) -> Tensor", _kernel, _allocate)
+refuse_gradient(_op, "box_iou_rotated has no gradient: detach its inputs")
+
+
+def box_iou_rotated(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """The (N, M) IoU of (N, 5) and (M, 5) boxes of cx, cy, w, h and clockwise degrees.
+
+    A box that is empty, reversed or not finite overlaps nothing.
+    """
+    return _op(first, second)

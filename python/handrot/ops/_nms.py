@@ -1,0 +1,113 @@
+"""Greedy non-maximum suppression of upright and rotated boxes."""
+
+from functools import partial
+
+import torch
+
+from handrot.ops._backend import launch
+from handrot.ops._checks import (
+    FLOAT_TYPES,
+    INDEX_TYPES,
+    MOST_ELEMENTS,
+    as_dtype,
+    check_range,
+    check_tensor,
+    working_dtype,
+)
+from handrot.ops._registry import define
+
+
+def _check(
+    columns: int,
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    iou_threshold: float,
+    max_kept: int | None = None,
+    groups: torch.Tensor | None = None,
+) -> None:
+    check_tensor("boxes", boxes, ("N", columns), FLOAT_TYPES)
+    check_tensor("scores", scores, (boxes.size(0),), FLOAT_TYPES, boxes)
+    if groups is not None:
+        check_tensor("groups", groups, (boxes.size(0),), INDEX_TYPES, boxes)
+    check_range("iou_threshold", iou_threshold, 0, 1)
+    if max_kept is not None and max_kept < 0:
+        raise ValueError(f"max_kept cannot be negative, got {max_kept}")
+
+
+def _fake(columns: int, boxes: torch.Tensor, *arguments: object) -> torch.Tensor:
+    _check(columns, boxes, *arguments)  # type: ignore[arg-type]
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+def _kernel(
+    columns: int,
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    iou_threshold: float,
+    max_kept: int | None = None,
+    groups: torch.Tensor | None = None,
+) -> torch.Tensor:
+    _check(columns, boxes, scores, iou_threshold, max_kept, groups)
+    count = boxes.size(0)
+    check_range("the number of boxes", count, 0, MOST_ELEMENTS)
+    room = count if max_kept is None else min(count, max_kept)
+    kept = boxes.new_empty(room, dtype=torch.int64)
+    if not room:
+        return kept
+    found = launch(
+        "nms",
+        as_dtype(boxes, working_dtype(boxes)).contiguous(),
+        as_dtype(scores, working_dtype(scores)).contiguous(),
+        None if groups is None else as_dtype(groups, torch.int64).contiguous(),
+        kept,
+        iou_threshold,
+    )
+    return kept.resize_(found)
+
+
+_SIGNATURE = (
+    "(Tensor boxes, Tensor scores, float iou_threshold, int? max_kept=None, Tensor? groups=None)"
+    " -> Tensor"
+)
+_upright = define("nms" + _SIGNATURE, partial(_kernel, 4), partial(_fake, 4))
+_rotated = define("nms_rotated" + _SIGNATURE, partial(_kernel, 5), partial(_fake, 5))
+
+
+def nms(
+    boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, max_kept: int | None = None
+) -> torch.Tensor:
+    """Indices, best first, of the (N, 4) xyxy boxes that no better kept box overlaps.
+
+    A box is dropped when its IoU exceeds `iou_threshold`. Ties go to the lower index. A box with a
+    NaN coordinate or score is never kept. The search stops once it has `max_kept` boxes.
+    """
+    return _upright(boxes, scores, iou_threshold, max_kept)
+
+
+def nms_rotated(
+    boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, max_kept: int | None = None
+) -> torch.Tensor:
+    """`nms` for (N, 5) boxes of cx, cy, w, h and clockwise degrees."""
+    return _rotated(boxes, scores, iou_threshold, max_kept)
+
+
+def batched_nms(
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    groups: torch.Tensor,
+    iou_threshold: float,
+    max_kept: int | None = None,
+) -> torch.Tensor:
+    """`nms` among boxes with the same integer in `groups`. `max_kept` counts all groups together."""
+    return _upright(boxes, scores, iou_threshold, max_kept, groups)
+
+
+def batched_nms_rotated(
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    groups: torch.Tensor,
+    iou_threshold: float,
+    max_kept: int | None = None,
+) -> torch.Tensor:
+    """`batched_nms` for (N, 5) boxes of cx, cy, w, h and clockwise degrees."""
+    return _rotated(boxes, scores, iou_threshold, max_kept, groups)
