@@ -1,0 +1,1 @@
+"""Timings of the ops and the detector on this machine."""
