@@ -75,6 +75,27 @@ def as_tensor(rgb: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(rgb).permute(2, 0, 1)
 
 
+def detached(image: ImageLike) -> ImageLike:
+    """The picture as it is now, for reading later: a video loop may refill or close its frame."""
+    if isinstance(image, np.ndarray):
+        return image.copy("K")
+    if isinstance(image, torch.Tensor):
+        return image.detach().clone()
+    if isinstance(image, Image.Image):
+        return Image.fromarray(to_rgb(image))
+    return bytes(image) if isinstance(image, bytearray | memoryview) else image
+
+
+def check_is_many(images: object) -> None:
+    """A path or an array can be iterated over too, which would give letters or rows."""
+    is_one_array = isinstance(images, np.ndarray | torch.Tensor) and images.ndim < 4
+    if is_one_array or isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image):
+        raise TypeError(
+            "expected several images (a list, an iterator or a 4-dimensional batch), "
+            f"got a single {type(images).__name__}"
+        )
+
+
 def find_images(folder: str | os.PathLike) -> list[Path]:
     """The image files in a folder and its subfolders, sorted, without hidden ones."""
     root = Path(folder)

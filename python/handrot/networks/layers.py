@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 GREY = 0.45
+GREY_BYTE = round(GREY * 255)
 DEVIATION = 0.225
 
 

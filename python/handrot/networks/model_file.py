@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from handrot.atomic import write_atomically
@@ -29,20 +29,26 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: str | os.PathLike) -> "ModelFile":
-        try:
-            with safe_open(os.fspath(path), "pt") as file:
-                header = _checked_header(path, file.metadata() or {})
-                sections: dict[str, dict[str, Tensor]] = {"weights": {}, "graphs": {}, "extras": {}}
-                for key in file.keys():  # noqa: SIM118
-                    section, name = key.split("/", 1)
-                    # A copy: the mapped file may be replaced while a detector is running.
-                    sections[section][name] = file.get_tensor(key).clone()
-        except SafetensorError as error:
-            raise ValueError(f"{path} is not a handrot model, or is damaged ({error})") from error
-        graphs = {name: data.numpy().tobytes() for name, data in sections["graphs"].items()}
-        return cls(header["architecture"], sections["weights"], graphs, sections["extras"])
+        return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))
 
     def write(self, path: str | os.PathLike) -> None:
+        write_atomically(path, self.to_bytes())
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: str = "the data") -> "ModelFile":
+        try:
+            tensors = load(data)
+        except SafetensorError as error:
+            raise ValueError(f"{source} is not a handrot model, or is damaged ({error})") from error
+        header = _checked_header(data, source)
+        sections: dict[str, dict[str, Tensor]] = {"weights": {}, "graphs": {}, "extras": {}}
+        for key, value in tensors.items():
+            section, name = key.split("/", 1)
+            sections[section][name] = value
+        graphs = {name: graph.numpy().tobytes() for name, graph in sections["graphs"].items()}
+        return cls(header["architecture"], sections["weights"], graphs, sections["extras"])
+
+    def to_bytes(self) -> bytes:
         graphs = {
             name: torch.frombuffer(bytearray(data), dtype=torch.uint8)
             for name, data in self.graphs.items()
@@ -54,16 +60,18 @@ class ModelFile:
             for name, value in values.items()
         }
         header = {"version": FORMAT_VERSION, "architecture": self.architecture}
-        write_atomically(path, save(tensors, {FORMAT: json.dumps(header)}))
+        return save(tensors, {FORMAT: json.dumps(header)})
 
 
-def _checked_header(path: str | os.PathLike, metadata: dict[str, str]) -> dict[str, Any]:
+def _checked_header(data: bytes, source: str) -> dict[str, Any]:
+    # safetensors gives the metadata of a path only. It stands in JSON after an 8-byte length.
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__", {})
     if FORMAT not in metadata:
-        raise ValueError(f"{path} is a safetensors file, but not a handrot hand model")
+        raise ValueError(f"{source} is a safetensors file, but not a handrot hand model")
     header = json.loads(metadata[FORMAT])
     if header["version"] > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {header['version']}, and this handrot reads up to "
+            f"{source} has format version {header['version']}, and this handrot reads up to "
             f"{FORMAT_VERSION}: upgrade handrot"
         )
     return header

@@ -1,0 +1,42 @@
+"""What a Detector asks of a device."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from handrot.images import Color, ImageLike
+from handrot.networks.rotation_aware import Refined
+from handrot.presets import Preset
+from handrot.proposals import Proposals
+
+
+@dataclass(frozen=True)
+class Search:
+    """What to look for, and how hard."""
+
+    preset: Preset
+    proposals: str
+    min_hand_size: float | None
+
+
+class Backend(Protocol):
+    """Results are CPU tensors, best first. Hands under `threshold` may be left out, or not."""
+
+    def load(self, image: ImageLike, color: Color) -> Any:
+        """The checked picture, in the form that the other methods take."""
+
+    def propose(self, picture: Any, floor: float = 0.0) -> Proposals:
+        """The first stage alone."""
+
+    def refine(self, picture: Any, boxes: Tensor) -> Refined:
+        """One pass of the second stage on (N, 5) boxes, in their order, with detection scores."""
+
+    def find(self, picture: Any, threshold: float) -> Refined:
+        """Both stages and the final suppression, with final scores."""
+
+    def find_many(
+        self, images: Iterable[ImageLike], color: Color, threshold: float
+    ) -> Iterator[Refined]:
+        """`find` on each. A bad image raises in its turn, after the results before it."""

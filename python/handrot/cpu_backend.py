@@ -1,0 +1,123 @@
+"""The pipeline on a CPU."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from handrot import ops
+from handrot.backend import Search
+from handrot.geometry import envelope
+from handrot.images import Color, ImageLike, as_tensor, detached, to_rgb
+from handrot.networks import HandModel, ModelFile
+from handrot.networks.engine import Engine, TorchEngine
+from handrot.networks.onnx_engine import OnnxEngine
+from handrot.networks.rotation_aware import PATCH_SIZE, Refined, patch_boxes
+from handrot.presets import FINAL_OVERLAP, SECOND_PASS_FLOOR
+from handrot.proposals import Proposals, Proposer
+from handrot.proposals.learned import LearnedProposer
+from handrot.refinement import final_scores, refine_patches
+from handrot.threads import torch_threads
+
+_PATCHES_A_BATCH = 32
+
+
+class CpuBackend:
+    """A `Backend` whose pictures are (H, W, 3) uint8 RGB arrays."""
+
+    def __init__(self, file: ModelFile, search: Search, threads: int) -> None:
+        self._file, self._search, self._threads = file, search, threads
+        self.engine: Engine = (
+            OnnxEngine(file, threads) if file.graphs else TorchEngine(HandModel.load(file))
+        )
+        self.proposer = self._build_proposer()
+        # Beside the ONNX engine the other steps are small, and two pools slow each other down.
+        self._torch_threads = 1 if file.graphs and search.proposals == "learned" else threads
+
+    def _build_proposer(self) -> Proposer:
+        return LearnedProposer(
+            self._file, self.engine, self._search.preset, self._search.min_hand_size
+        )
+
+    def load(self, image: ImageLike, color: Color) -> np.ndarray:
+        return to_rgb(image, color)
+
+    def propose(self, picture: np.ndarray, floor: float = 0.0) -> Proposals:
+        with self._running():
+            return self.proposer.propose(picture, floor)
+
+    def refine(self, picture: np.ndarray, boxes: Tensor) -> Refined:
+        with self._running():
+            return self._refine(as_tensor(picture), boxes)
+
+    def find(self, picture: np.ndarray, threshold: float) -> Refined:
+        with self._running():
+            # The final score is at most the root of the proposal's.
+            proposals = self.proposer.propose(picture, threshold**2)
+            image = as_tensor(picture)
+            refined = self._refine(image, proposals.boxes)
+            if self._search.preset.second_pass or not self.proposer.directed:
+                survivors = refined.scores > SECOND_PASS_FLOOR
+                again = self._refine(image, refined.boxes[survivors])
+                for first, second in zip(refined, again, strict=True):
+                    first[survivors] = second
+            scores = final_scores(proposals.scores, refined.scores)
+            kept = ops.nms(envelope(refined.boxes), scores, FINAL_OVERLAP)
+            return Refined(refined.boxes[kept], refined.knuckle_angles[kept], scores[kept])
+
+    def find_many(
+        self, images: Iterable[ImageLike], color: Color, threshold: float
+    ) -> Iterator[Refined]:
+        """One image a thread, which is faster than splitting each between them."""
+        worker = self._single_threaded
+
+        def find(image: ImageLike) -> Refined:
+            return worker.find(to_rgb(image, color), threshold)
+
+        if self._threads == 1:
+            yield from map(find, images)
+            return
+        pending: deque[Future[Refined]] = deque()
+        with ThreadPoolExecutor(self._threads) as pool:
+            for future in _submitted(pool, find, images):
+                pending.append(future)
+                if len(pending) > self._threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    @cached_property
+    def _single_threaded(self) -> "CpuBackend":
+        return self if self._threads == 1 else CpuBackend(self._file, self._search, 1)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with torch.inference_mode(), torch_threads(self._torch_threads):
+            yield
+
+    def _refine(self, image: Tensor, boxes: Tensor) -> Refined:
+        if len(boxes) > _PATCHES_A_BATCH:
+            parts = [self._refine(image, part) for part in boxes.split(_PATCHES_A_BATCH)]
+            return Refined(*map(torch.cat, zip(*parts, strict=True)))
+        if len(boxes) == 0:
+            return Refined(boxes, boxes.new_empty(0), boxes.new_empty(0))
+        patches = ops.upright_patches(image, patch_boxes(boxes), PATCH_SIZE)
+        return refine_patches(self.engine, patches, boxes, self._search.preset.mirrored)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, find: Callable[[ImageLike], Refined], images: Iterable[ImageLike]
+) -> Iterator[Future[Refined]]:
+    """A failure of the source takes its turn, so that the results before it are not lost."""
+    try:
+        for image in images:
+            yield pool.submit(find, detached(image))
+    except Exception as error:
+        failure: Future[Refined] = Future()
+        failure.set_exception(error)
+        yield failure

@@ -1,0 +1,146 @@
+"""The hand detector."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from handrot.backend import Backend, Search
+from handrot.cpu_backend import CpuBackend
+from handrot.hands import Hands
+from handrot.images import Color, ImageLike, check_is_many
+from handrot.networks import SHIPPED_MODEL, ModelFile
+from handrot.networks.rotation_aware import Refined
+from handrot.presets import PRESETS
+from handrot.threads import usable_threads
+
+DEFAULT_THRESHOLD = 0.4
+PROPOSALS = ("learned", "conv-svm", "hog-svm")
+
+
+class Detector:
+    """Finds hands and their rotation. It can be shared between threads, pickled and forked.
+
+    Args:
+        model: "fast", "balanced", "accurate", or a trained model (its path, or a `ModelFile`).
+        device: "cpu", "cuda" or "cuda:N".
+        threshold: the lowest score that is kept. It changes nothing else.
+        proposals: the first stage: "learned", "conv-svm" or "hog-svm".
+        preset: how a trained model is run: as "fast", "balanced" (the default) or "accurate".
+        threads: CPU threads for one call. The default follows `torch.get_num_threads()`.
+        min_hand_size: also scan at the scale that hands this many pixels wide need.
+        max_hands: keep only the best so many.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike | ModelFile = "balanced",
+        device: str | torch.device = "cpu",
+        threshold: float = DEFAULT_THRESHOLD,
+        proposals: str = "learned",
+        *,
+        preset: str | None = None,
+        threads: int | None = None,
+        min_hand_size: float | None = None,
+        max_hands: int | None = None,
+    ) -> None:
+        if isinstance(model, str) and model in PRESETS:
+            if preset not in (None, model):
+                raise ValueError(f"preset={preset!r} is for a trained model, not for {model!r}")
+            model, preset = SHIPPED_MODEL, model
+        self._preset_name = preset or "balanced"
+        _check_choice("preset", self._preset_name, PRESETS)
+        _check_choice("proposals", proposals, PROPOSALS)
+        _check_choice("device", str(device).partition(":")[0], ("cpu", "cuda"))
+        _check_count("threads", threads)
+        _check_count("max_hands", max_hands)
+        if min_hand_size is not None and not 0 < min_hand_size < math.inf:
+            raise ValueError(f"min_hand_size is a positive number of pixels, got {min_hand_size}")
+        self.threshold, self.max_hands = threshold, max_hands
+        self._device, self._threads = str(device), threads
+        self._file = _read_model(model)
+        self.search = Search(PRESETS[self._preset_name], proposals, min_hand_size)
+        self._backends: dict[tuple[int, int], Backend] = {}
+        self.backend  # noqa: B018  (a missing device or proposer fails here, not at the first image)
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        if not 0 <= value <= 1:
+            raise ValueError(f"threshold runs from 0 to 1, got {value}")
+        self._threshold = float(value)
+
+    @property
+    def backend(self) -> Backend:
+        """The stages, one by one. Engines belong to a process, so a child builds its own."""
+        threads = usable_threads(self._threads) if self._device.startswith("cpu") else 1
+        key = os.getpid(), threads
+        if key not in self._backends:
+            self._backends[key] = self._build_backend(threads)
+        return self._backends[key]
+
+    def _build_backend(self, threads: int) -> Backend:
+        return CpuBackend(self._file, self.search, threads)
+
+    def detect(self, image: ImageLike, color: Color = "rgb") -> Hands:
+        """The hands in a path, encoded bytes, a numpy array, a PIL image or a torch tensor.
+
+        Arrays are (H, W) or (H, W, C) and tensors (C, H, W); floats run from 0 to 1; alpha is
+        dropped. Pass `color="bgr"` for an array from OpenCV.
+        """
+        backend = self.backend
+        return self._as_hands(backend.find(backend.load(image, color), self.threshold))
+
+    def detect_many(self, images: Iterable[ImageLike], color: Color = "rgb") -> Iterator[Hands]:
+        """`detect` on each, lazily and in order, several at a time."""
+        check_is_many(images)
+        return map(self._as_hands, self.backend.find_many(images, color, self.threshold))
+
+    def _as_hands(self, found: Refined) -> Hands:
+        boxes, knuckle_angles, scores = (values.numpy() for values in found)
+        count = np.count_nonzero(scores >= self.threshold)
+        best = slice(min(count, self.max_hands or count))
+        return Hands.from_boxes(boxes[best], scores[best], knuckle_angles[best])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Bytes, because multiprocessing would open a file descriptor for each tensor.
+        return {**self.__dict__, "_backends": {}, "_file": self._file.to_bytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _file=ModelFile.from_bytes(state["_file"]))
+
+    def __repr__(self) -> str:
+        return (
+            f"Detector({self._preset_name!r}, device={self._device!r}, "
+            f"threshold={self.threshold}, proposals={self.search.proposals!r})"
+        )
+
+
+def _read_model(model: str | os.PathLike | ModelFile) -> ModelFile:
+    if isinstance(model, ModelFile):
+        return replace(model)
+    if not Path(model).exists():
+        raise ValueError(
+            f"model is 'fast', 'balanced', 'accurate' or the path of a trained model, "
+            f"got {os.fspath(model)!r}, and there is no such file"
+        )
+    return ModelFile.read(model)
+
+
+def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def _check_count(name: str, value: int | None) -> None:
+    if value is not None and not (isinstance(value, Integral) and value > 0):
+        raise ValueError(f"{name} is a whole number of at least 1, got {value!r}")

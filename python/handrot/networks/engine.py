@@ -1,0 +1,38 @@
+"""What runs the convolution stacks, and the plain torch form of it."""
+
+from typing import Protocol
+
+from torch import Tensor
+from torch.nn import functional
+
+from handrot.networks.hand_model import HandModel
+
+
+class Engine(Protocol):
+    """Pixels are (N, 3, H, W) uint8 RGB, best channels-last. Results are float32."""
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """The proposer's features at strides 8, 16 and 32, with a border of one cell of zeros."""
+
+    def estimate_rotation(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """The shared features, and the raw direction."""
+
+    def detect(self, upright_features: Tensor) -> Tensor:
+        """The detection network's outputs."""
+
+
+class TorchEngine:
+    """Runs any model unquantised, at a fraction of the ONNX engine's speed."""
+
+    def __init__(self, model: HandModel) -> None:
+        self.model = model
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        levels = self.model.proposer.pyramid(images / 255)
+        return [functional.pad(level, [1, 1, 1, 1]) for level in levels]
+
+    def estimate_rotation(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.refiner.estimate_rotation(patches / 255)
+
+    def detect(self, upright_features: Tensor) -> Tensor:
+        return self.model.refiner.detection(upright_features)

@@ -1,0 +1,70 @@
+"""The exported 8-bit stacks on ONNX Runtime."""
+
+import ctypes
+import os
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from handrot._opencv import cv2
+from handrot.networks.model_file import ModelFile
+
+# ONNX Runtime reads this once, on import, and otherwise reports its use over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+_engines: "weakref.WeakSet[OnnxEngine]" = weakref.WeakSet()
+
+
+class OnnxEngine:
+    """An `Engine` that any number of threads may call at once."""
+
+    def __init__(self, file: ModelFile, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # The graphs are written in their final form, and every image has a size of its own.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False
+        # Each session has its own workers, which would otherwise spin while the next one runs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._sessions = {
+            name: onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            for name, graph in file.graphs.items()
+        }
+        self._folds_red_blue = file.architecture.get("fold_red_blue", False)
+        _engines.add(self)
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        return self._run("pyramid", self._pixels(images))
+
+    def estimate_rotation(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        features, direction = self._run("rotation", self._pixels(patches))
+        return features, direction
+
+    def detect(self, upright_features: Tensor) -> Tensor:
+        return self._run("detection", upright_features.numpy().transpose(0, 2, 3, 1))[0]
+
+    def _pixels(self, images: Tensor) -> np.ndarray:
+        pixels = np.ascontiguousarray(images.numpy().transpose(0, 2, 3, 1))
+        if not self._folds_red_blue:
+            return pixels
+        # `layers.fold_red_blue`, which on interleaved bytes takes torch as long as the network.
+        red, green, blue = cv2.split(pixels.reshape(-1, pixels.shape[2], 3))
+        return cv2.merge([cv2.max(red, blue), green, cv2.min(red, blue)]).reshape(pixels.shape)
+
+    def _run(self, name: str, channels_last: np.ndarray) -> list[Tensor]:
+        outputs = self._sessions[name].run(None, {"input": channels_last})
+        return [torch.from_numpy(y.transpose(0, 3, 1, 2) if y.ndim == 4 else y) for y in outputs]
+
+
+def _abandon_sessions() -> None:
+    """A forked child lacks the sessions' workers, and freeing a session waits for them forever."""
+    for engine in _engines:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_sessions)

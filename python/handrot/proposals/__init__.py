@@ -1,0 +1,25 @@
+"""The first stage: anything that turns a picture into scored boxes."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+
+class Proposals(NamedTuple):
+    boxes: Tensor
+    """(N, 5) cx, cy, w, h, degrees, best first."""
+    scores: Tensor
+    """(N,) from 0 to 1."""
+
+
+class Proposer(Protocol):
+    directed: bool
+    """False if the boxes are upright whichever way the hand points."""
+
+    def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
+        """Boxes in the pixels of an (H, W, 3) uint8 picture.
+
+        The caller has no use for those that score under `floor`. They may be left out, but the
+        others must not depend on it.
+        """
