@@ -30,11 +30,11 @@ class Backend(Protocol):
     def propose(self, picture: Any, floor: float = 0.0) -> Proposals:
         """The first stage alone."""
 
-    def refine(self, picture: Any, boxes: Tensor) -> Refined:
-        """One pass of the second stage on (N, 5) boxes, in their order, with detection scores."""
+    def judge(self, picture: Any, proposals: Proposals) -> tuple[Refined, Tensor]:
+        """The second stage and the final suppression: the hands, and each one's proposal index."""
 
     def find(self, picture: Any, threshold: float) -> Refined:
-        """Both stages and the final suppression, with final scores."""
+        """Both steps."""
 
     def find_many(
         self, images: Iterable[ImageLike], color: Color, threshold: float

@@ -51,24 +51,15 @@ class CpuBackend:
         with self._running():
             return self.proposer.propose(picture, floor)
 
-    def refine(self, picture: np.ndarray, boxes: Tensor) -> Refined:
+    def judge(self, picture: np.ndarray, proposals: Proposals) -> tuple[Refined, Tensor]:
         with self._running():
-            return self._refine(as_tensor(picture), boxes)
+            return self._judge(as_tensor(picture), proposals)
 
     def find(self, picture: np.ndarray, threshold: float) -> Refined:
         with self._running():
             # The final score is at most the root of the proposal's.
             proposals = self.proposer.propose(picture, threshold**2)
-            image = as_tensor(picture)
-            refined = self._refine(image, proposals.boxes)
-            if self._search.preset.second_pass or not self.proposer.directed:
-                survivors = refined.scores > SECOND_PASS_FLOOR
-                again = self._refine(image, refined.boxes[survivors])
-                for first, second in zip(refined, again, strict=True):
-                    first[survivors] = second
-            scores = final_scores(proposals.scores, refined.scores)
-            kept = ops.nms(envelope(refined.boxes), scores, FINAL_OVERLAP)
-            return Refined(refined.boxes[kept], refined.knuckle_angles[kept], scores[kept])
+            return self._judge(as_tensor(picture), proposals)[0]
 
     def find_many(
         self, images: Iterable[ImageLike], color: Color, threshold: float
@@ -99,6 +90,17 @@ class CpuBackend:
     def _running(self) -> Iterator[None]:
         with torch.inference_mode(), torch_threads(self._torch_threads):
             yield
+
+    def _judge(self, image: Tensor, proposals: Proposals) -> tuple[Refined, Tensor]:
+        refined = self._refine(image, proposals.boxes)
+        if self._search.preset.second_pass or not self.proposer.directed:
+            survivors = refined.scores > SECOND_PASS_FLOOR
+            again = self._refine(image, refined.boxes[survivors])
+            for first, second in zip(refined, again, strict=True):
+                first[survivors] = second
+        scores = final_scores(proposals.scores, refined.scores)
+        kept = ops.nms(envelope(refined.boxes), scores, FINAL_OVERLAP)
+        return Refined(refined.boxes[kept], refined.knuckle_angles[kept], scores[kept]), kept
 
     def _refine(self, image: Tensor, boxes: Tensor) -> Refined:
         if len(boxes) > _PATCHES_A_BATCH:

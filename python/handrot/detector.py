@@ -19,6 +19,8 @@ from handrot.networks import SHIPPED_MODEL, ModelFile
 from handrot.networks.rotation_aware import Refined
 from handrot.presets import PRESETS
 from handrot.threads import usable_threads
+from handrot.tracking import Tracker
+from handrot.video import VideoReader
 
 DEFAULT_THRESHOLD = 0.4
 PROPOSALS = ("learned", "conv-svm", "hog-svm")
@@ -104,6 +106,19 @@ class Detector:
         """`detect` on each, lazily and in order, several at a time."""
         check_is_many(images)
         return map(self._as_hands, self.backend.find_many(images, color, self.threshold))
+
+    def track(
+        self, frames: str | os.PathLike | int | Iterable[ImageLike], color: Color = "rgb"
+    ) -> Iterator[Hands]:
+        """The hands of each frame, lazily, smoothed and with a `track_id`.
+
+        `frames` is the path of a video, the index of a camera, or any iterable of images.
+        """
+        tracker = Tracker(self)
+        if isinstance(frames, str | os.PathLike | int):
+            return (tracker.update(frame.rgb, frame.seconds) for frame in VideoReader(frames))
+        check_is_many(frames)
+        return (tracker.update(frame, color=color) for frame in frames)
 
     def _as_hands(self, found: Refined) -> Hands:
         boxes, knuckle_angles, scores = (values.numpy() for values in found)

@@ -25,6 +25,8 @@ class Preset:
     """Both networks also see the mirror image, and their two answers are averaged."""
     second_pass: bool = False
     """The second stage looks again, at the box that it answered with."""
+    frames_a_scan: int = 1
+    """While a tracker follows its hands, the proposer runs on one frame in so many."""
 
     def scales(self, height: int, width: int, min_hand_size: float | None = None) -> list[float]:
         """The factors by which a picture is resized for the proposer, largest first."""
@@ -44,7 +46,7 @@ class Preset:
 
 
 PRESETS = {
-    "fast": Preset((320,), proposal_floor=0.2, max_proposals=64),
+    "fast": Preset((320,), proposal_floor=0.2, max_proposals=64, frames_a_scan=3),
     "balanced": Preset((640, 192), proposal_floor=0.08, max_proposals=512),
     "accurate": Preset(
         (1920, 960, 640, 320, 160),

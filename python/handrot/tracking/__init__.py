@@ -1,0 +1,5 @@
+"""Following hands through a video."""
+
+from handrot.tracking.tracker import Tracker
+
+__all__ = ["Tracker"]
