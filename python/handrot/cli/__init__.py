@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from handrot import __version__
 
 COMMANDS = {
+    "detect": "find the hands in images, folders, videos or a camera",
+    "convert": "turn results into COCO, YOLO-OBB, DOTA or CSV",
+    "eval": "measure accuracy on a labelled dataset",
     "demo": "find the hands in a drawn scene and save the picture",
     "export": "export a model's networks for the CPU engine",
 }

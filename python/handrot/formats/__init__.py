@@ -1,7 +1,19 @@
 """Datasets in, results out."""
 
+from handrot.formats.conversions import to_supervision, to_torchvision
 from handrot.formats.datasets import read_dataset
+from handrot.formats.exports import EXPORT_FORMATS, export
 from handrot.formats.results import Result, read_results
 from handrot.formats.sample import DatasetError, Sample
 
-__all__ = ["DatasetError", "Result", "Sample", "read_dataset", "read_results"]
+__all__ = [
+    "EXPORT_FORMATS",
+    "DatasetError",
+    "Result",
+    "Sample",
+    "export",
+    "read_dataset",
+    "read_results",
+    "to_supervision",
+    "to_torchvision",
+]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from handrot.formats.sample import DatasetError
+
+_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9],\d{3}")
 
 
 def read_text(path: Path) -> str:
@@ -19,7 +23,7 @@ def read_text(path: Path) -> str:
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after its place as errors name it."""
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
         if line := line.strip():
             yield f"{path}, line {number}", line
 
@@ -31,6 +35,11 @@ def located(place: str | Path) -> Iterator[None]:
         yield
     except DatasetError:
         raise
+    except json.JSONDecodeError as error:
+        line = "" if isinstance(place, str) else f", line {error.lineno}"
+        raise DatasetError(
+            f"{place}{line}: not valid JSON at column {error.colno}: {error.msg}"
+        ) from error
     except KeyError as error:
         raise DatasetError(f"{place}: {error} is missing") from error
     except (ValueError, TypeError, IndexError, AttributeError) as error:
@@ -38,6 +47,9 @@ def located(place: str | Path) -> Iterator[None]:
 
 
 def to_number(value: Any) -> float:
+    if isinstance(value, str) and "," in value and _THOUSANDS_OR_DECIMALS.fullmatch(value):
+        whole, rest = value.split(",")
+        raise ValueError(f"{value!r} is ambiguous: write {whole}{rest} or {whole}.{rest}")
     try:
         number = float(value.replace(",", ".") if isinstance(value, str) else value)
     except (TypeError, ValueError):

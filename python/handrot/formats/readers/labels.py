@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,13 +134,10 @@ def _hand_classes(used: set[str], asked: Sequence[str] | None, source: Path) -> 
         if not used & set(asked):
             raise DatasetError(f"{source} has no class {', '.join(asked)}; it has: {listing}")
         return set(asked)
-    if any(_PLAIN_HAND.fullmatch(name.lower()) for name in used):
-        hands = {
-            name
-            for name in used
-            if _PLAIN_HAND.fullmatch(name.lower()) or _MENTIONS_HAND.search(name.lower())
-        }
-    elif {name.lower() for name in used} & _GENERAL_CLASSES:
+    folded = {name: unicodedata.normalize("NFKC", name).lower().strip() for name in used}
+    if hands := {name for name in used if _PLAIN_HAND.fullmatch(folded[name])}:
+        hands |= {name for name in used if _MENTIONS_HAND.search(folded[name])}
+    elif _GENERAL_CLASSES.intersection(folded.values()):
         raise DatasetError(f"{source}: say with --classes which of these are hands: {listing}")
     else:
         hands = used  # gestures, letters or plain numbers

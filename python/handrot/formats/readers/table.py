@@ -50,16 +50,11 @@ def read_table(path: Path, images: Path | None) -> list[Labelled]:
     for line, cells in rows:
         with located(f"{path}, line {line}"):
             row = {name: cells[i] if i < len(cells) else "" for name, i in columns.items()}
-            image = locate(_without_text_mark(row["image"]))
+            image = locate(row["image"])
             labels = by_image.setdefault(image, [])
             if any(row[name] for name in form):
                 labels.append(_label(row, form, image))
     return list(by_image.items())
-
-
-def _without_text_mark(name: str) -> str:
-    """Undo the apostrophe that keeps a cell as text in a spreadsheet."""
-    return name.removeprefix("'")
 
 
 def _label(row: dict[str, str], form: tuple[str, ...], image: Path) -> Label:

@@ -1,0 +1,203 @@
+"""Results as COCO JSON, YOLO-OBB, DOTA and CSV."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from handrot.atomic import replacing
+from handrot.formats.results import Result, hands_fields, rounded
+from handrot.images import write_image
+from handrot.video import VideoReader
+
+_CSV_COLUMNS = (
+    *("image", "width", "height", "frame", "seconds", "track_id", "score"),
+    *("cx", "cy", "w", "h", "angle", "knuckle_angle", "xmin", "ymin", "xmax", "ymax"),
+)
+_YOLO_DESCRIPTION = "train: images\nval: images\nnames:\n  0: hand\n"
+
+EXPORT_FORMATS = ("coco", "yolo-obb", "dota", "csv")
+
+
+def export(
+    results: Iterable[Result],
+    format: str,
+    path: str | os.PathLike[str],
+    *,
+    copy_images: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write results as a "coco" or "csv" file, or as a "yolo-obb" or "dota" folder.
+
+    With `copy_images`, a folder also gets `images/`, which makes it a whole dataset. Nothing is
+    written if a file is in the way, unless `overwrite` is set.
+    """
+    if format not in EXPORT_FORMATS:
+        raise ValueError(f"format must be one of {', '.join(EXPORT_FORMATS)}, got {format!r}")
+    results, path = list(results), Path(path)
+    for result in results:
+        if min(result.width, result.height) <= 0:
+            raise ValueError(f"the result for {result.image} lacks the image's width and height")
+    if format in ("yolo-obb", "dota"):
+        _write_folder(results, path, format, copy_images, overwrite)
+        return
+    if copy_images:
+        raise ValueError(f"{format} is one file, which names the images where they are")
+    if any(Path(result.image).resolve() == path.resolve() for result in results):
+        raise FileExistsError(f"{path} is one of the images")
+    _refuse_existing([path], overwrite)
+    with replacing(path) as draft:
+        (_write_coco if format == "coco" else _write_csv)(results, draft)
+
+
+def _refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    if not overwrite and (existing := next(filter(Path.exists, paths), None)):
+        raise FileExistsError(f"{existing} exists; --overwrite replaces it")
+
+
+def _write_coco(results: Sequence[Result], path: Path) -> None:
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for image_id, result in enumerate(results, 1):
+        record, hands = result.to_record(), result.hands[:]
+        rows = record.pop("hands")
+        images.append({"id": image_id, "file_name": record.pop("image"), **record})
+        bounds = hands.tight_xyxy.clip(0, [result.width, result.height] * 2)
+        bounds[:, 2:] -= bounds[:, :2]
+        outlines = rounded(hands.corners.reshape(-1, 8))
+        for row, bbox, outline in zip(rows, rounded(bounds), outlines, strict=True):
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": 1,
+                    "iscrowd": 0,
+                    "bbox": bbox,
+                    "area": round(row["size"][0] * row["size"][1], 2),
+                    "segmentation": [outline],
+                    "rotated_box": [*row["center"], *row["size"], row["angle"]],
+                    **{k: row[k] for k in ("knuckle_angle", "score", "track_id") if k in row},
+                }
+            )
+    content = {
+        "info": {"description": "Hands found by handrot"},
+        "licenses": [],
+        "categories": [{"id": 1, "name": "hand", "supercategory": "hand"}],
+        "images": images,
+        "annotations": annotations,
+    }
+    path.write_text(json.dumps(content) + "\n")
+
+
+def _write_csv(results: Sequence[Result], path: Path) -> None:
+    # Excel reads UTF-8 only after a byte-order mark, which plain ASCII is better without.
+    encoding = "ascii" if all(os.fspath(r.image).isascii() for r in results) else "utf-8-sig"
+    with path.open("w", encoding=encoding, errors="surrogateescape", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(_CSV_COLUMNS)
+        for result in results:
+            fields = hands_fields(result.hands)
+            start = [_as_text(os.fspath(result.image)), result.width, result.height]
+            start += [fields.get("frame"), fields.get("seconds")]
+            for hand in fields["hands"]:
+                box = [*hand["center"], *hand["size"], hand["angle"], hand["knuckle_angle"]]
+                writer.writerow([*start, hand.get("track_id"), hand["score"], *box, *hand["xyxy"]])
+            if not fields["hands"]:
+                writer.writerow(start + [None] * (len(_CSV_COLUMNS) - len(start)))
+
+
+def _as_text(name: str) -> str:
+    """The same path, spelled so that no spreadsheet takes it for a formula, number or date."""
+    plain_start = name[:1].isalnum() or name.startswith((".", "_"))
+    is_text = Path(name).is_absolute() or (plain_start and Path(name).suffix[1:2].isalpha())
+    return name if is_text else f"./{name}"
+
+
+def _yolo_lines(result: Result) -> list[str]:
+    # YOLO drops an image with a corner outside it, and clipping corners would change the angle.
+    hands, size = result.hands[:], np.array([result.width, result.height])
+    envelope = hands.xyxy.reshape(-1, 2, 2)
+    inside = envelope.clip(0, size)
+    scale = (np.ptp(inside, axis=1) / np.maximum(np.ptp(envelope, axis=1), 1e-9)).min(axis=1)
+    offsets = (hands.corners - hands.center[:, None]) * scale[:, None, None]
+    corners = ((inside.mean(axis=1, keepdims=True) + offsets) / size).clip(0, 1)
+    return ["0 " + " ".join(f"{v:.6f}" for v in box.ravel()) for box in corners[scale > 0]]
+
+
+def _dota_lines(result: Result) -> list[str]:
+    return [
+        " ".join(f"{v:.2f}" for v in box.ravel()) + " hand 0" for box in result.hands[:].corners
+    ]
+
+
+def _write_folder(
+    results: Sequence[Result], folder: Path, format: str, copy_images: bool, overwrite: bool
+) -> None:
+    lines_of: Callable[[Result], list[str]] = _dota_lines if format == "dota" else _yolo_lines
+    labels = folder / ("labelTxt" if format == "dota" else "labels")
+    names = _dataset_names(results, folder / "images")
+    texts = {
+        labels / name.with_suffix(".txt"): "".join(f"{line}\n" for line in lines_of(result))
+        for name, result in zip(names, results, strict=True)
+    }
+    if len(texts) < len(results):
+        raise ValueError("the results list the same image more than once")
+    if format == "yolo-obb" and not (folder / "data.yaml").exists():
+        texts[folder / "data.yaml"] = _YOLO_DESCRIPTION
+    copies = {
+        target: result
+        for name, result in zip(names, results, strict=True)
+        if copy_images
+        and (target := folder / "images" / name).resolve() != Path(result.image).resolve()
+    }
+    for result in copies.values():
+        if not Path(result.image).is_file():
+            raise FileNotFoundError(f"cannot copy {result.image}: no such file")
+    _refuse_existing([*texts, *copies], overwrite)
+    for parent in {path.parent for path in [*texts, *copies]}:
+        parent.mkdir(parents=True, exist_ok=True)
+    for path, text in texts.items():
+        path.write_text(text)
+    _copy_images(copies)
+
+
+def _dataset_names(results: Sequence[Result], image_folder: Path) -> list[Path]:
+    """Each picture's path in the dataset. No two have the same stem, as labels go by stem."""
+    paths = [Path(os.path.normpath(Path(result.image).absolute())) for result in results]
+    root = Path(os.path.normpath(image_folder.absolute()))
+    if not all(path.is_relative_to(root) for path in paths):
+        root = Path(os.path.commonpath([path.parent for path in paths]))
+    names = [
+        path.relative_to(root)
+        if (frame := result.hands.frame) is None
+        else path.relative_to(root).with_name(f"{path.name}_{frame:06d}.jpg")
+        for path, result in zip(paths, results, strict=True)
+    ]
+    stems = Counter(str(name.with_suffix("")).casefold() for name in names)
+    return [
+        name.with_name(name.name + name.suffix)
+        if stems[str(name.with_suffix("")).casefold()] > 1
+        else name
+        for name in names
+    ]
+
+
+def _copy_images(copies: dict[Path, Result]) -> None:
+    videos: dict[str, dict[int, Path]] = {}
+    for target, result in copies.items():
+        if result.hands.frame is None:
+            shutil.copyfile(result.image, target)
+        else:
+            videos.setdefault(os.fspath(result.image), {})[result.hands.frame] = target
+    for video, targets in videos.items():
+        for frame in VideoReader(video):
+            if frame.number in targets:
+                write_image(targets[frame.number], frame.rgb)

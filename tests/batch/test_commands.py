@@ -1,0 +1,111 @@
+"""detect, convert and eval, with the real detector."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from handrot import Detector
+from handrot.cli import main
+from handrot.demo import draw_scene
+from handrot.formats import read_results
+from handrot.video import VideoReader, VideoWriter
+
+BOXES = [(90, 110, 70, 100, -25), (230, 120, 66, 96, 50)]
+FAST = ("--model", "fast", "--threads", "2")
+
+
+@pytest.fixture(autouse=True)
+def scene(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    rgb = draw_scene(BOXES, (320, 240))
+    Image.fromarray(rgb).save("photos/scene.png")
+    return rgb
+
+
+def test_detect_prints_what_the_detector_finds(scene, capsys):
+    assert main(["detect", "photos", "--draw", "drawn", "--crops", "crops", *FAST]) == 0
+    (line,) = map(json.loads, capsys.readouterr().out.splitlines())
+    hands = Detector("fast").detect(scene)
+    assert len(hands) == 2
+    assert (line["image"], line["width"], line["height"]) == ("photos/scene.png", 320, 240)
+    for name in ("center", "size", "angle", "knuckle_angle", "score", "xyxy"):
+        np.testing.assert_allclose(
+            [h[name] for h in line["hands"]], getattr(hands, name), atol=0.01
+        )
+    np.testing.assert_array_equal(Image.open("drawn/scene.png"), hands.draw(scene))
+    np.testing.assert_array_equal(Image.open("crops/scene.png_1.png"), hands.crops(scene)[1])
+
+
+def test_the_exit_status_tells_of_a_bad_file(capsys):
+    Path("photos/bad.jpg").touch()
+    assert main(["detect", "photos", *FAST]) == 1
+    output = capsys.readouterr()
+    assert json.loads(output.out)["image"] == "photos/scene.png"
+    assert "photos/bad.jpg" in output.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_show_without_a_display_is_an_error(monkeypatch, capsys):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    assert main(["detect", "photos", "--show", *FAST]) == 1
+    assert "needs a display" in capsys.readouterr().err
+
+
+def test_a_video_is_tracked_drawn_and_exported(scene):
+    with VideoWriter("clip.mkv", fps=20) as writer:
+        for step in range(5):
+            writer.write(np.roll(scene, 2 * step, axis=1))
+    assert main(["detect", "clip.mkv", "-o", "out.jsonl", "--draw", "drawn", *FAST]) == 0
+    frames = [result.hands for result in read_results("out.jsonl")]
+    assert [(h.frame, h.seconds) for h in frames] == [(i, i / 20) for i in range(5)]
+    assert len({tuple(h.track_id[h.center[:, 0].argsort()]) for h in frames}) == 1
+    assert len(list(VideoReader("drawn/clip.mkv.mp4"))) == 5
+    assert main(["convert", "out.jsonl", "--to", "dota", "-o", "set", "--copy-images"]) == 0
+    assert Image.open("set/images/clip.mkv_000004.jpg").size == (320, 240)
+    assert len(Path("set/labelTxt/clip.mkv_000004.txt").read_text().splitlines()) == 2
+
+
+def test_a_killed_run_resumes():
+    names = [f"photos/{number:03d}.png" for number in range(80)]
+    for name in names:
+        Path(name).symlink_to("scene.png")
+    command, output = ["detect", *names, "-o", "out.jsonl", "--resume", *FAST], Path("out.jsonl")
+    with subprocess.Popen([sys.executable, "-m", "handrot", *command]) as process:
+        while process.poll() is None and not (output.exists() and output.stat().st_size):
+            time.sleep(0.002)
+        process.kill()
+    assert output.stat().st_size
+    assert main(command) == 0
+    assert [result.image for result in read_results(output)] == names
+
+
+def test_eval_gives_the_same_figures_live_and_from_a_file(capsys):
+    rows = [f"scene.png,{','.join(map(str, box))}" for box in [*BOXES, (20, 220, 30, 30, 0)]]
+    Path("photos/labels.csv").write_text("\n".join(["image,cx,cy,w,h,angle", *rows]))
+    assert main(["detect", "photos", "--threshold", "0", "-o", "out.jsonl", *FAST]) == 0
+    assert main(["eval", "photos", "--json", "--plot", "plots/pr.png", *FAST]) == 0
+    assert main(["eval", "photos", "--json", "--results", "out.jsonl"]) == 0
+    live, saved = map(json.loads, capsys.readouterr().out.splitlines())
+    assert live == saved
+    assert (live["hands"], live["ap"], live["ap_big_11pt"], live["within_30"]) == (
+        3,
+        66.7,
+        100,
+        100,
+    )
+    assert Image.open("plots/pr.png").format == "PNG"
+    assert main(["eval", "photos", "--plot", "photos/scene.png"]) == 1
+
+
+def test_convert_never_replaces_its_input():
+    main(["detect", "photos", "-o", "out.jsonl", *FAST])
+    assert main(["convert", "out.jsonl", "--to", "csv", "-o", "./out.jsonl", "--overwrite"]) == 1
+    assert len(next(read_results("out.jsonl")).hands) == 2

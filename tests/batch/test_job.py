@@ -1,0 +1,219 @@
+"""The job runner, with a finder that reports each picture's brightness."""
+
+import json
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from handrot.batch import Finder, Job
+from handrot.batch.result_file import ResultFile
+from handrot.video import VideoReader, VideoWriter
+
+NAMES = ["photos/a/1.jpg", "photos/a/1.png", "photos/b/1.jpg", "photos/b/c/É 2.JPG"]
+FRAMES = 6
+
+
+def brightness_finder(threads):
+    return Finder(
+        find=lambda rgb: round(rgb.mean() / 10),
+        fields=lambda level: {"level": level},
+        draw=lambda level, rgb: 255 - rgb,
+        crops=lambda level, rgb: np.stack([rgb[:8, :8]] * 2),
+    )
+
+
+def run(*paths, finder=brightness_finder, **options):
+    paths_options = {k: Path(v) if isinstance(v, str) else v for k, v in options.items()}
+    return Job(paths, **{"output": Path("out.jsonl"), "threads": 2, **paths_options}).run(finder)
+
+
+def lines(path="out.jsonl"):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for level, name in enumerate(NAMES):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (32, 16), (10 * level,) * 3).save(name)
+    Path("photos/notes.txt").write_text("not a picture")
+    Path("photos/a/._1.jpg").write_text("a Mac's companion file")
+
+
+@pytest.fixture
+def clip():
+    with VideoWriter("clip.mp4", fps=10) as writer:
+        for level in range(FRAMES):
+            writer.write(np.full((16, 32, 3), 30 * level + 2, np.uint8))
+    return "clip.mp4"
+
+
+def test_each_file_has_one_line_in_order():
+    Path("photos/b/loop").symlink_to("..")
+    assert run("photos", "./photos/a/1.jpg", str(Path("photos/b").absolute())) == 0
+    assert lines() == [
+        {"image": name, "width": 32, "height": 16, "level": level}
+        for level, name in enumerate(NAMES)
+    ]
+
+
+def test_images_are_worked_on_together():
+    both = threading.Barrier(2, timeout=20)
+    finder = Finder(find=lambda rgb: both.wait(), fields=lambda _: {}, draw=None)
+    assert run("photos", finder=lambda threads: finder) == 0
+
+
+def test_bad_inputs_are_reported_and_the_rest_done(capsys):
+    Path("photos/a/0.jpg").write_bytes(Path(NAMES[0]).read_bytes()[:200])
+    Path("photos/a/0.mp4").write_text("no video")
+    Path("photos/b/link.png").symlink_to("gone")
+    Path("empty").mkdir()
+    assert run("missing.jpg", "photos", "empty") == 5
+    assert [line["image"] for line in lines()] == NAMES
+    errors = capsys.readouterr().err
+    assert all(name in errors for name in ("0.jpg", "0.mp4", "link.png", "missing.jpg", "empty"))
+
+
+def test_a_name_that_is_not_utf8_survives():
+    name = os.fsdecode(b"caf\xe9.jpg")
+    try:
+        shutil.copy(NAMES[0], name)
+    except OSError:
+        pytest.skip("this file system refuses such names")
+    assert run(name, draw="drawn") == run(name, draw="drawn", resume=True) == 0
+    assert [line["image"] for line in lines()] == [name]
+
+
+def test_resuming_from_any_cut_gives_the_same_file(clip):
+    inputs = ("photos/a", clip, "photos/b")
+    run(*inputs)
+    whole = Path("out.jsonl").read_bytes()
+    ends = [i + 1 for i, byte in enumerate(whole) if byte == ord("\n")]
+    for cut in sorted({0, *(end + step for end in ends for step in (-20, -1, 0, 3))}):
+        Path("out.jsonl").write_bytes(whole[:cut])
+        assert run(*inputs, resume=True) == 0
+        assert Path("out.jsonl").read_bytes() == whole, cut
+
+
+def test_resume_knows_another_spelling_and_refuses_another_folder(monkeypatch):
+    run("photos/a")
+    run(str(Path("photos").absolute()), resume=True)
+    assert [line["level"] for line in lines()] == [0, 1, 2, 3]
+    run("photos/a", overwrite=True)
+    monkeypatch.chdir("photos")
+    with pytest.raises(ValueError, match="where it was started"):
+        run(".", output="../out.jsonl", resume=True)
+
+
+def test_resume_redraws_a_video_that_was_never_closed(clip):
+    run(clip, draw="drawn")
+    Path("drawn/clip.mp4").unlink()
+    run(clip, draw="drawn", resume=True)
+    assert len(lines()) == len(list(VideoReader("drawn/clip.mp4"))) == FRAMES
+
+
+@pytest.mark.parametrize("text", ["my notes", "my notes\n", '{"other": 1}\n'])
+def test_resume_leaves_a_foreign_file_alone(text):
+    Path("out.jsonl").write_text(text)
+    with pytest.raises(ValueError, match="line 1 is not a result"):
+        run("photos", resume=True)
+    assert Path("out.jsonl").read_text() == text
+
+
+def test_two_runs_cannot_share_a_file():
+    first = ResultFile(Path("out.jsonl"))
+    with pytest.raises(OSError, match="another run"):
+        run("photos", resume=True)
+    first.close()
+    assert run("photos", resume=True) == 0
+
+
+def test_pictures_do_not_collide(clip):
+    shutil.copy(NAMES[3], "photos/a/1")
+    shutil.copy(clip, "clip.mov")
+    assert run("photos/a/1", "photos", clip, "clip.mov", draw="drawn", crops="crops") == 0
+    for level, name in [*enumerate(NAMES), (3, "photos/a/1-2.jpg")]:
+        assert np.mean(Image.open(f"drawn/{name}")) == pytest.approx(255 - 10 * level, abs=1)
+        assert np.mean(Image.open(f"crops/{name}_1.png")) == pytest.approx(10 * level, abs=1)
+    assert len(contents("drawn")) == 7
+    assert len(contents("crops")) == 2 * (5 + 2 * FRAMES)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"output": None, "draw": "drawn"}, {"output": None, "crops": "crops"}]
+)
+def test_earlier_outputs_are_replaced_only_when_asked(options):
+    run("photos", **options)
+    before = contents(".")
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        run("photos", **options)
+    assert contents(".") == before
+    assert run("photos", overwrite=True, **options) == 0
+    assert contents(".") == before
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("photos", {"draw": "photos"}),
+        ("photos", {"draw": "photos/b"}),
+        ("photos", {"draw": "shortcut"}),
+        ("photos", {"output": NAMES[0]}),
+        (NAMES[0], {"draw": "photos/a"}),
+        ("picture", {"output": "picture"}),
+    ],
+)
+def test_inputs_are_never_replaced(path, options):
+    Path("shortcut").symlink_to("photos")
+    shutil.copy(NAMES[0], "picture")
+    before = contents(".")
+    with pytest.raises((FileExistsError, ValueError)):
+        run(path, overwrite=True, **options)
+    assert contents(".") == before
+
+
+def test_drawing_over_a_linked_copy_spares_the_original():
+    shutil.copytree("photos", "drawn", copy_function=os.link)
+    before = contents("photos")
+    run("photos", draw="drawn", overwrite=True)
+    assert contents("photos") == before
+
+
+def test_outputs_inside_the_input_folder_are_not_inputs_next_time():
+    run("photos", draw="photos/drawn")
+    run("photos", crops="photos/crops", overwrite=True)
+    assert [line["image"] for line in lines()] == NAMES
+
+
+def test_a_detector_that_cannot_be_built_costs_no_results():
+    def broken(threads):
+        raise ValueError("no such model")
+
+    run("photos")
+    with pytest.raises(ValueError, match="no such model"):
+        run("photos", finder=broken, overwrite=True)
+    assert len(lines()) == len(NAMES)
+
+
+def test_video_lines_have_frame_and_time(clip):
+    run(clip)
+    assert [(line["frame"], line["seconds"], line["level"]) for line in lines()] == [
+        (frame, frame / 10, 3 * frame) for frame in range(FRAMES)
+    ]
+
+
+def test_a_number_is_a_camera(clip, monkeypatch):
+    cameras = {2: clip}
+    monkeypatch.setattr("handrot.batch.job.VideoReader", lambda index: VideoReader(cameras[index]))
+    assert run("2", draw="drawn") == 0
+    assert len(lines()) == len(list(VideoReader("drawn/camera2.mp4"))) == FRAMES

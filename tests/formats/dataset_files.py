@@ -1,0 +1,87 @@
+"""Writes small datasets, with no help from the package."""
+
+import json
+import math
+
+import numpy as np
+from PIL import Image
+from scipy.io import savemat
+
+WIDTH, HEIGHT = 200, 100
+
+
+def corners_of(box):
+    cx, cy, w, h, degrees = box
+    up = np.array([math.sin(math.radians(degrees)), -math.cos(math.radians(degrees))])
+    right = np.array([-up[1], up[0]])
+    signs = [(-1, 1), (1, 1), (1, -1), (-1, -1)]
+    return np.array([(cx, cy) + x * w / 2 * right + y * h / 2 * up for x, y in signs])
+
+
+def blank_image(path, size=(WIDTH, HEIGHT), **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size).save(path, **options)
+    return path
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def joined(numbers, separator=" "):
+    return separator.join(repr(float(number)) for number in np.ravel(numbers))
+
+
+def oxford(root, images):
+    (root / "annotations").mkdir(parents=True)
+    for name, boxes in images.items():
+        blank_image(root / "images" / f"{name}.jpg")
+        cells = np.empty((1, len(boxes)), object)
+        cells[0] = [dict(zip("dcba", corners_of(b)[:, ::-1] + 0.5, strict=True)) for b in boxes]
+        savemat(root / "annotations" / f"{name}.mat", {"boxes": cells})
+    return root
+
+
+def dota(root, images):
+    for name, boxes in images.items():
+        blank_image(root / "images" / f"{name}.jpg")
+        lines = [f"{joined(corners_of(box))} hand 0\n" for box in boxes]
+        write(root / "labelTxt" / f"{name}.txt", "".join(lines))
+    return root
+
+
+def yolo_obb(root, images):
+    for name, boxes in images.items():
+        blank_image(root / "images" / f"{name}.jpg")
+        lines = [f"0 {joined(corners_of(box) / (WIDTH, HEIGHT))}\n" for box in boxes]
+        write(root / "labels" / f"{name}.txt", "".join(lines))
+    return root
+
+
+def rotated_csv(root, images):
+    lines = ["image,cx,cy,w,h,angle"]
+    for name, boxes in images.items():
+        blank_image(root / f"{name}.jpg")
+        lines += [f"{name}.jpg,{joined(box, ',')}" for box in boxes] or [f"{name}.jpg,,,,,"]
+    return write(root / "labels.csv", "\n".join(lines))
+
+
+def json_lines(root, images):
+    lines = []
+    for name, boxes in images.items():
+        blank_image(root / f"{name}.jpg")
+        hands = [{"center": b[:2], "size": b[2:4], "angle": b[4]} for b in map(list, boxes)]
+        lines.append(json.dumps({"image": f"{name}.jpg", "hands": hands}))
+    return write(root / "labels.jsonl", "\n".join(lines))
+
+
+def coco(root, annotations, categories=("hand",)):
+    blank_image(root / "images" / "a.jpg")
+    content = {
+        "images": [{"id": 7, "file_name": "a.jpg", "width": WIDTH, "height": HEIGHT}],
+        "categories": [{"id": i, "name": name} for i, name in enumerate(categories, 1)],
+        "annotations": [{"image_id": 7, "category_id": 1, **fields} for fields in annotations],
+    }
+    return write(root / "annotations" / "hands.json", json.dumps(content, indent=1))

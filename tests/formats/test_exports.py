@@ -1,0 +1,127 @@
+"""Each export is read back by the library that people read it with."""
+
+import csv
+
+import numpy as np
+import pytest
+import supervision
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from torchvision.transforms.v2 import functional as transforms
+
+from formats.dataset_files import HEIGHT, WIDTH, blank_image, corners_of
+from handrot import Hands
+from handrot.formats import Result, export, read_dataset, to_supervision, to_torchvision
+
+BOXES = [(60, 50, 20, 50, 30), (140, 45, 24, 36, -110)]
+CORNERS = np.array([corners_of(box) for box in BOXES])
+HANDS = Hands.from_boxes(BOXES, [0.9, 0.6], [35, -100])
+
+
+def result(image, hands=HANDS):
+    return Result(image, WIDTH, HEIGHT, hands)
+
+
+@pytest.fixture
+def results(tmp_path):
+    return [
+        result(blank_image(tmp_path / "photos/a.jpg")),
+        result(blank_image(tmp_path / "photos/b.jpg"), HANDS[:0]),
+    ]
+
+
+def test_pycocotools_reads_and_scores_coco(results, tmp_path):
+    export(results, "coco", tmp_path / "hands.json")
+    coco = COCO(tmp_path / "hands.json")
+    assert [image["file_name"] for image in coco.imgs.values()] == [str(r.image) for r in results]
+    first = coco.loadAnns(coco.getAnnIds(imgIds=1))[0]
+    x, y, w, h = first["bbox"]
+    np.testing.assert_allclose([x, y, x + w, y + h], HANDS.tight_xyxy[0], atol=0.02)
+    mask = coco.annToMask(first)
+    assert mask.sum() == pytest.approx(first["area"], rel=0.03)
+    assert mask[32, 70] and not mask[32, 50], "30 degrees leans to the right"
+
+    scorer = COCOeval(coco, coco.loadRes([dict(a) for a in coco.anns.values()]), "bbox")
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1)
+
+
+def test_supervision_reads_yolo_obb(results, tmp_path):
+    out = tmp_path / "out"
+    export(results, "yolo-obb", out, copy_images=True)
+    dataset = supervision.DetectionDataset.from_yolo(
+        *(str(out / name) for name in ("images", "labels", "data.yaml")), is_obb=True
+    )
+    assert dataset.classes == ["hand"]
+    found = dataset.annotations[str(out / "images/a.jpg")]
+    np.testing.assert_allclose(found.data["xyxyxyxy"], CORNERS, atol=0.01)
+    assert len(dataset.annotations[str(out / "images/b.jpg")]) == 0
+
+
+def test_yolo_corners_stay_in_the_frame_and_keep_the_angle(tmp_path):
+    at_the_edge = Hands.from_boxes([(10, 85, 30, 50, 30)], [0.9])
+    image = blank_image(tmp_path / "images/a.jpg")
+    export([result(image, at_the_edge)], "yolo-obb", tmp_path, copy_images=True)
+    fractions = np.loadtxt(tmp_path / "labels/a.txt")[1:]
+    assert fractions.min() >= 0 and fractions.max() <= 1
+    assert read_dataset(tmp_path)[0].boxes[0, 4] == pytest.approx(30, abs=0.01)
+
+
+def test_dota_lists_corners_from_the_fingertips(results, tmp_path):
+    export(results, "dota", tmp_path / "out")
+    rows = [line.split() for line in (tmp_path / "out/labelTxt/a.txt").read_text().splitlines()]
+    assert [row[8:] for row in rows] == [["hand", "0"]] * 2
+    np.testing.assert_allclose(
+        np.array(rows)[:, :8].astype(float), CORNERS.reshape(2, 8), atol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("format", "name"), [("coco", "a.json"), ("csv", "a.csv"), ("dota", "a"), ("yolo-obb", "a")]
+)
+def test_an_export_is_a_dataset_and_is_not_replaced_unasked(tmp_path, format, name):
+    names = ["a/1.jpg", "a/1.png", "b/1.jpg", "b/é, 2.jpg"]
+    counts = [2, 1, 0, 2]
+    results = [
+        result(blank_image(tmp_path / "in" / n), HANDS[:count])
+        for n, count in zip(names, counts, strict=True)
+    ]
+    out, options = tmp_path / "out" / name, {"copy_images": name == "a"}
+    export(results, format, out, **options)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        export([result(r.image, HANDS[:0]) for r in results], format, out, **options)
+    for sample, count in zip(read_dataset(out), counts, strict=True):
+        np.testing.assert_allclose(sample.boxes, HANDS.boxes[:count], atol=0.03)
+    export([result(r.image, HANDS[:0]) for r in results], format, out, overwrite=True, **options)
+    assert not any(len(sample.boxes) for sample in read_dataset(out))
+
+
+def test_csv_names_stay_text_and_stay_paths(tmp_path):
+    risky = ["=1+1.jpg", "+a.jpg", "-a.jpg", "@a.jpg", "\t=a.jpg", "007", "1.5", "1-2", "TRUE"]
+    plain = ["a.jpg", "007.jpg", "/é/=a.jpg", 'a "b",\n.jpg']
+    export([result(name, HANDS[0]) for name in risky + plain], "csv", tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["image"] for row in rows] == [f"./{name}" for name in risky] + plain
+    assert [float(rows[0][name]) for name in ("angle", "knuckle_angle", "score")] == [30, 35, 0.9]
+
+
+def test_supervision_draws_the_box_where_it_is():
+    tracked = Hands.from_boxes(BOXES, [0.9, 0.6], track_id=np.array([4, 7]))
+    detections = to_supervision(tracked)
+    assert detections[detections.confidence > 0.7].tracker_id.tolist() == [4]
+    np.testing.assert_allclose(detections.data["xyxyxyxy"], CORNERS, atol=1e-3)
+    canvas = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
+    drawn = supervision.OrientedBoxAnnotator().annotate(canvas, detections).any(axis=2)
+    x, y = CORNERS.reshape(-1, 2).astype(int).T
+    assert drawn[y, x].all()
+    assert [len(to_supervision(hands)) for hands in (HANDS[:0], HANDS[0])] == [0, 1]
+
+
+def test_torchvision_finds_the_same_corners():
+    boxes = to_torchvision(HANDS, (HEIGHT, WIDTH))
+    corners = transforms.convert_bounding_box_format(boxes, new_format="XYXYXYXY")
+    torch.testing.assert_close(corners.data, torch.tensor(CORNERS).float().reshape(2, 8))
+    assert HANDS.angle.tolist() == [30, -110]
+    assert to_torchvision(HANDS[:0], (HEIGHT, WIDTH)).shape == (0, 5)
