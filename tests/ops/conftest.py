@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+from gpu.devices import CUDA_DEVICES, using
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.fixture(params=["cpu", *CUDA_DEVICES])
 def device(request):
-    return torch.device(request.param)
+    with using(request.param) as device:
+        yield device
 
 
 @pytest.fixture(autouse=True)

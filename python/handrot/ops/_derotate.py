@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from handrot.ops._backend import launch
+from handrot.ops._backend import launch, uses_cuda
 from handrot.ops._checks import (
     FLOAT_TYPES,
     MOST_ELEMENTS,
@@ -34,7 +34,7 @@ def _layout(features: torch.Tensor) -> torch.memory_format:
 
 def _dense(maps: torch.Tensor, layout: torch.memory_format) -> torch.Tensor:
     check_range("the number of cells in a map", maps.size(2) * maps.size(3), 0, MOST_ELEMENTS)
-    if maps.is_cpu:  # only the CUDA kernels read half types
+    if not uses_cuda(maps):  # only the CUDA kernels read half types
         maps = as_dtype(maps, working_dtype(maps))
     return maps.contiguous(memory_format=layout)
 
