@@ -1,0 +1,106 @@
+"""The detector over a Ray Data dataset. Needs the `ray` extra."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from handrot.detector import Detector
+from handrot.formats.results import hands_fields
+from handrot.images import to_rgb
+from handrot.networks import ModelFile
+from handrot.presets import PRESETS
+
+try:
+    import pyarrow as pa
+    import ray.data
+except ImportError as error:
+    raise ImportError('handrot.cluster needs Ray: pip install "handrot[ray]"') from error
+
+_NUMBERS = pa.list_(pa.float64())
+_HAND = pa.struct(
+    {
+        "center": _NUMBERS,
+        "size": _NUMBERS,
+        "angle": pa.float64(),
+        "knuckle_angle": pa.float64(),
+        "score": pa.float64(),
+        "xyxy": _NUMBERS,
+    }
+)
+# Stated, because a batch with no hands or no errors would otherwise get other types.
+_ADDED = pa.schema(
+    {"width": pa.int64(), "height": pa.int64(), "hands": pa.list_(_HAND), "error": pa.string()}
+)
+_IMAGE_COLUMNS = ("bytes", "image", "path", "item")
+
+
+def detect_dataset(
+    dataset: ray.data.Dataset,
+    model: str | os.PathLike = "balanced",
+    device: str = "cpu",
+    *,
+    column: str | None = None,
+    actors: int | None = None,
+    batch_size: int = 32,
+    **options: Any,
+) -> ray.data.Dataset:
+    """Add `width`, `height`, `hands` and `error` to each row, lazily, with one Detector an actor.
+
+    A row whose image cannot be read has null for the first three, and the cause in `error`.
+
+    Args:
+        model: As for `Detector`. A file is read here, so the workers need not have it.
+        device: "cpu", or "cuda" for one GPU an actor.
+        column: The column of encoded bytes, RGB arrays or paths. By default the first of "bytes",
+            "image", "path" and "item". Unless it holds paths, it is left out of the result.
+        actors: How many actors. By default, as many as the cluster has room for.
+        options: Passed to `Detector`. `threads`, 1 by default, is also the CPUs of each actor.
+    """
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"device is 'cpu' or 'cuda', as Ray assigns the GPUs; got {device!r}")
+    options = {**options, "threads": options.get("threads") or 1}
+    Detector(model, **options)  # a wrong option fails here, and not in each actor
+    portable = model if model in PRESETS else ModelFile.read(model).to_bytes()
+    return dataset.map_batches(
+        _DetectorActor,
+        fn_constructor_args=(portable, device, column, options),
+        batch_format="pyarrow",
+        batch_size=batch_size,
+        compute=ray.data.ActorPoolStrategy(size=actors),
+        num_cpus=options["threads"],
+        num_gpus=int(device == "cuda"),
+    )
+
+
+class _DetectorActor:
+    def __init__(
+        self, model: str | bytes, device: str, column: str | None, options: dict[str, Any]
+    ) -> None:
+        source = ModelFile.from_bytes(model) if isinstance(model, bytes) else model
+        self._detector = Detector(source, device, **options)
+        self._candidates = _IMAGE_COLUMNS if column is None else (column,)
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        names = batch.column_names
+        column = next((name for name in self._candidates if name in names), None)
+        if column is None:
+            raise ValueError(f"no column {' or '.join(self._candidates)} among {names}")
+        if taken := sorted(set(names) & set(_ADDED.names)):
+            raise ValueError(f"the results would replace the columns {taken}; rename them first")
+        images = batch[column].to_pylist()
+        added = pa.Table.from_pylist([self._row(image) for image in images], _ADDED)
+        if batch[column].type not in (pa.string(), pa.large_string()):
+            batch = batch.drop_columns(column)
+        columns = [*batch.columns, *added.columns]
+        return pa.table(columns, names=[*batch.column_names, *added.column_names])
+
+    def _row(self, image: str | bytes | np.ndarray | None) -> dict[str, Any]:
+        if image is None:
+            return {"error": "the image is null"}
+        try:
+            rgb = to_rgb(image)
+        except (ValueError, OSError) as error:
+            return {"error": str(error)}
+        size = {"width": rgb.shape[1], "height": rgb.shape[0]}
+        return size | hands_fields(self._detector.detect(rgb))
