@@ -284,6 +284,14 @@ def test_a_broken_row_is_named(tmp_path, row, cause):
         read_dataset(write(tmp_path / "labels.csv", CSV + row))
 
 
+def test_labels_for_another_size_are_refused(tmp_path):
+    labels = files.coco(tmp_path, [{"bbox": [1, 2, 3, 4]}])
+    blank_image(tmp_path / "images/a.jpg", (100, 50))
+    for dataset in (labels, write(tmp_path / "a.csv", CSV.replace("é 1", "a"))):
+        with pytest.raises(DatasetError, match=r"for 200x100 pixels, but .* is 100x50"):
+            read_dataset(dataset)
+
+
 def test_a_name_that_fits_two_images_is_not_guessed(tmp_path):
     images = [blank_image(tmp_path / folder / "é 1.jpg") for folder in ("one", "two")]
     labels = write(tmp_path / "labels.csv", CSV)

@@ -41,7 +41,8 @@ def find_sources(
 ) -> list[Source]:
     """Each file once, in the order given and sorted within a folder."""
     skipped = {folder.resolve() for folder in skipped_folders}
-    cameras, names, roots = {}, {}, []
+    cameras, roots = {}, []
+    names: dict[str, tuple[str, Path]] = {}
     for path in paths:
         if Path(path).is_dir():
             found = list(_walk(path, set(skipped), report))

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from PIL import UnidentifiedImageError
+
 from handrot.formats.sample import DatasetError
 
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9],\d{3}")
@@ -42,7 +44,7 @@ def located(place: str | Path) -> Iterator[None]:
         ) from error
     except KeyError as error:
         raise DatasetError(f"{place}: {error} is missing") from error
-    except (ValueError, TypeError, IndexError, AttributeError) as error:
+    except (ValueError, TypeError, IndexError, AttributeError, UnidentifiedImageError) as error:
         raise DatasetError(f"{place}: {error}") from error
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handrot.formats.readers.labels import HAND_KEYPOINTS, Label, Labelled, marked_keypoints
-from handrot.formats.readers.locate import ImageLocator
+from handrot.formats.readers.locate import ImageLocator, check_stated_size
 from handrot.formats.sample import DatasetError
 from handrot.formats.text import located, read_text, to_number, to_numbers
 
@@ -26,7 +26,9 @@ def read_coco(path: Path, images: Path | None) -> list[Labelled]:
         with located(f"{path}, images[{index}]"):
             if str(entry["id"]) in by_id:
                 raise ValueError(f"the id {entry['id']!r} is used twice")
-            by_id[str(entry["id"])] = locate(entry["file_name"]), []
+            image = locate(entry["file_name"])
+            check_stated_size(image, entry.get("width"), entry.get("height"))
+            by_id[str(entry["id"])] = image, []
     for index, annotation in enumerate(annotations):
         with located(f"{path}, annotations[{index}]"):
             if (image_id := str(annotation["image_id"])) not in by_id:

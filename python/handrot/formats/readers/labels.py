@@ -75,8 +75,8 @@ Labelled = tuple[Path, list[Label]]
 def marked_keypoints(values: Sequence[float]) -> np.ndarray:
     """(21, 2) from x, y or x, y, visibility. Both formats write a missing point as zeros."""
     table = np.array(values).reshape(HAND_KEYPOINTS, -1)
-    marked = table[:, 2] > 0 if table.shape[1] == 3 else table.any(axis=1)
-    return np.where(marked[:, None], table[:, :2], np.nan)
+    marked = table[:, 2:] > 0 if table.shape[1] == 3 else table.any(axis=1, keepdims=True)
+    return np.where(marked, table[:, :2], np.nan)
 
 
 def to_samples(

@@ -6,9 +6,11 @@ import unicodedata
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from PIL import ExifTags, Image
 
+from handrot.formats.text import to_number
 from handrot.images import find_images
 
 _LABEL_FOLDERS = {"annotations", "labels"}
@@ -21,6 +23,16 @@ def image_size(path: Path) -> tuple[int, int]:
         exif = picture.getexif() if "exif" in picture.info else {}
         width, height = picture.size
     return (height, width) if exif.get(ExifTags.Base.Orientation, 1) > 4 else (width, height)
+
+
+def check_stated_size(path: Path, width: Any, height: Any) -> None:
+    """Labels that were drawn on a resized or unrotated copy would land in the wrong places."""
+    stated = to_number(width or 0), to_number(height or 0)
+    if all(stated) and stated != (actual := image_size(path)):
+        raise ValueError(
+            f"the labels are for {stated[0]:g}x{stated[1]:g} pixels, "
+            f"but {path} is {actual[0]}x{actual[1]}"
+        )
 
 
 def name_parts(name: str | Path) -> tuple[str, ...]:

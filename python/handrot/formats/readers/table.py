@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from handrot.formats.readers.labels import Label, Labelled
-from handrot.formats.readers.locate import ImageLocator, image_size
+from handrot.formats.readers.locate import ImageLocator, check_stated_size, image_size
 from handrot.formats.sample import DatasetError
 from handrot.formats.text import located, read_text, to_numbers
 from handrot.images import IMAGE_SUFFIXES
@@ -30,6 +30,8 @@ _SPELLINGS = {
     "w": "bboxwidth boxwidth w width",
     "h": "bboxheight boxheight h height",
     "angle": "angle",
+    "image width": "imagewidth imgwidth width",
+    "image height": "imageheight imgheight height",
 }
 _TURNED = ("cx", "cy", "w", "h", "angle")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -45,16 +47,32 @@ def read_table(path: Path, images: Path | None) -> list[Labelled]:
     """A row whose box is empty stands for an image with no hands."""
     columns, rows = _find_table(path)
     form = next(form for form in _BOX_FORMS if set(form) <= columns.keys())
+    if "angle" in columns and form != _TURNED:
+        raise DatasetError(f"{path}: a box with an angle needs the columns cx, cy, w and h")
     locate = cache(ImageLocator(path, images))
     by_image: dict[Path, list[Label]] = {}
     for line, cells in rows:
         with located(f"{path}, line {line}"):
             row = {name: cells[i] if i < len(cells) else "" for name, i in columns.items()}
             image = locate(row["image"])
+            if image not in by_image and _states_size(row, columns, form):
+                check_stated_size(image, row["image width"], row["image height"])
             labels = by_image.setdefault(image, [])
             if any(row[name] for name in form):
                 labels.append(_label(row, form, image))
     return list(by_image.items())
+
+
+def _states_size(row: dict[str, str], columns: dict[str, int], form: tuple[str, ...]) -> bool:
+    """`width` and `height` are the image's in some files, and the box's in others."""
+    if not {"image width", "image height"} <= columns.keys():
+        return False
+    if form != _CORNERS:
+        return columns["image width"] != columns["w"]
+    if not row["xmin"]:
+        return False
+    left, right, width = to_numbers([row["xmin"], row["xmax"], row["image width"] or 0])
+    return right > 1 and abs(right - left - width) > 1
 
 
 def _label(row: dict[str, str], form: tuple[str, ...], image: Path) -> Label:
