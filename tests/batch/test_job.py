@@ -95,7 +95,7 @@ def test_a_name_that_is_not_utf8_survives():
 
 
 def test_resuming_from_any_cut_gives_the_same_file(clip):
-    inputs = ("photos/a", clip, "photos/b")
+    inputs = ("photos/a", clip, "photos/b", shutil.copy(clip, "copy.mp4"))
     run(*inputs)
     whole = Path("out.jsonl").read_bytes()
     ends = [i + 1 for i, byte in enumerate(whole) if byte == ord("\n")]
@@ -214,6 +214,17 @@ def test_video_lines_have_frame_and_time(clip):
 
 def test_a_number_is_a_camera(clip, monkeypatch):
     cameras = {2: clip}
-    monkeypatch.setattr("handrot.batch.job.VideoReader", lambda index: VideoReader(cameras[index]))
+    monkeypatch.setattr(
+        "handrot.batch.worker.VideoReader", lambda index: VideoReader(cameras[index])
+    )
     assert run("2", draw="drawn") == 0
     assert len(lines()) == len(list(VideoReader("drawn/camera2.mp4"))) == FRAMES
+
+
+def test_videos_are_worked_on_together_and_written_in_turn(clip):
+    both = threading.Barrier(2, timeout=20)
+    finder = Finder(find=lambda rgb: both.wait(), fields=lambda _: {}, draw=None)
+    videos = [clip, shutil.copy(clip, "copy.mp4")]
+    assert run(*videos, finder=lambda threads: finder) == 0
+    expected = [(video, frame) for video in videos for frame in range(FRAMES)]
+    assert [(line["image"], line["frame"]) for line in lines()] == expected

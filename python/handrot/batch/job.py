@@ -1,44 +1,33 @@
 """One run of a detector over many sources."""
 
 import itertools
+import json
 import os
 import sys
-from collections.abc import Callable, Generator, Sequence
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import IO
 
-import numpy as np
 from tqdm import tqdm
 
-from handrot.batch.parallel import map_ahead, read_ahead, usable_cores
+from handrot._opencv import cv2
+from handrot.batch.parallel import map_ahead, usable_cores
 from handrot.batch.pictures import PictureFolders, claim_folder
 from handrot.batch.result_file import ResultFile
 from handrot.batch.sources import Source, find_sources
 from handrot.batch.window import Window
-from handrot.images import IMAGE_SUFFIXES, to_rgb
-from handrot.video import VIDEO_SUFFIXES, Frame, VideoReader, VideoWriter
-
-Found = TypeVar("Found")
-Record = dict[str, Any]
+from handrot.batch.worker import Finder, Outcome, Worker
+from handrot.images import IMAGE_SUFFIXES
+from handrot.video import VIDEO_SUFFIXES
 
 # What one bad file can raise. Anything else is a fault of ours, and ends the run.
 _FILE_ERRORS = (ValueError, OSError, MemoryError)
-
-
-@dataclass(frozen=True)
-class Finder(Generic[Found]):
-    """What a job needs from a detector. Pictures are RGB arrays, and `find` must be thread-safe."""
-
-    find: Callable[[np.ndarray], Found]
-    fields: Callable[[Found], Record]
-    """What a line holds after the picture's name and size."""
-    draw: Callable[[Found, np.ndarray], np.ndarray]
-    crops: Callable[[Found, np.ndarray], np.ndarray] | None = None
-    start_tracking: Callable[[], Callable[[Frame], Found]] | None = None
-    """Gives the function for the frames of one video. Without it, each frame goes to `find`."""
 
 
 @dataclass
@@ -67,42 +56,52 @@ class Job:
         self._check(sources)
         if not sources:
             return self._failures
-        self._pictures = PictureFolders(sources, self.draw, self.crops)
+        pictures = PictureFolders(sources, self.draw, self.crops)
         resuming = self.resume and self.output is not None and self.output.exists()
-        self._pictures.check(sources, may_replace=self.overwrite or resuming)
+        pictures.check(sources, may_replace=self.overwrite or resuming)
         for folder in folders:
             claim_folder(folder, self.paths)
 
-        # Images in parallel scale better than threads within one image.
-        images = sum(source.kind == "image" for source in sources)
-        workers = max(1, min(self._cores, images))
         finder_with = cache(build_finder)
         # A wrong model or option must stop the run before an earlier result is replaced.
-        finder_with(self._cores // workers if images else self._threads_for_video)
+        finder_with(self._threads_each(next(_groups(sources))))
         with ExitStack() as stack:
+            # OpenCV's own pool would compete with the cores that are already busy.
+            stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+            cv2.setNumThreads(1)
             self._window = stack.enter_context(closing(Window())) if self.show else None
             self._results = ResultFile(self.output, self.resume, self.overwrite)
             stack.callback(self._results.close)
             done = self._results.done
             waiting = [s for s in sources if s.kind != "image" or s.location not in done]
-            files = stack.enter_context(
-                self._progress_bar("file", len(sources), initial=len(sources) - len(waiting))
+            self._files = stack.enter_context(
+                self._bar("file", len(sources) > 1, len(sources), len(sources) - len(waiting))
             )
-            for are_images, group in itertools.groupby(waiting, lambda s: s.kind == "image"):
-                if are_images:
-                    finder = finder_with(self._cores // workers)
-                    steps = self._run_images(list(group), finder, workers)
+            for group in _groups(waiting):
+                worker = Worker(finder_with(self._threads_each(group)), pictures, self.show)
+                if group[0].kind == "image":
+                    self._run_images(worker, group)
+                elif self._at_once(group) > 1:
+                    self._run_videos_together(worker, group)
                 else:
-                    steps = self._run_videos(list(group), finder_with(self._threads_for_video))
-                for _ in stack.enter_context(closing(steps)):
-                    files.update()
-                    if self._window and self._window.dismissed:
-                        return self._failures
+                    self._run_videos_in_turn(worker, group)
+                if self._dismissed:
+                    break
         return self._failures
 
+    def _at_once(self, group: Sequence[Source]) -> int:
+        """Whole files in parallel scale better than threads within one picture."""
+        is_watched = group[0].kind == "camera" or (self.show and group[0].kind == "video")
+        return 1 if is_watched else min(self._cores, len(group))
+
+    def _threads_each(self, group: Sequence[Source]) -> int:
+        threads = self._cores // self._at_once(group)
+        # A video leaves one core to decode, draw and encode.
+        return threads if group[0].kind == "image" else max(1, threads - 1)
+
     @property
-    def _threads_for_video(self) -> int:
-        return max(1, self._cores - 1)  # one core decodes, draws and encodes
+    def _dismissed(self) -> bool:
+        return self._window is not None and self._window.dismissed
 
     def _check(self, sources: Sequence[Source]) -> None:
         if self._cores < 1:
@@ -127,92 +126,96 @@ class Job:
                 ):
                     raise FileExistsError(f"{self.output} is one of the inputs")
 
-    def _run_images(
-        self, sources: list[Source], finder: Finder, workers: int
-    ) -> Generator[None, None, None]:
-        def process(source: Source) -> tuple[Record, np.ndarray | None] | Exception:
+    def _run_images(self, worker: Worker, sources: list[Source]) -> None:
+        def attempt(source: Source) -> Outcome | Exception:
             try:
-                rgb = to_rgb(source.name)
-                found = finder.find(rgb)
-                drawing = finder.draw(found, rgb) if self.draw or self.show else None
-                # The pictures come first, so that a line on disk means that all of it is done.
-                if self.draw and drawing is not None:
-                    self._pictures.save_drawing(source, drawing)
-                if self.crops and finder.crops:
-                    self._pictures.save_crops(source, finder.crops(found, rgb))
+                return worker.image(source)
             except _FILE_ERRORS as error:
-                return error.with_traceback(None)
-            return _record(source, rgb) | finder.fields(found), drawing if self.show else None
+                return error
 
-        outcomes = map_ahead(process, sources, workers, ahead=workers * (1 if self.show else 16))
-        with closing(outcomes):
+        threads = self._at_once(sources)
+        ahead = threads * (1 if self.show else 16)
+        with closing(map_ahead(attempt, sources, threads, ahead)) as outcomes:
             for source, outcome in zip(sources, outcomes, strict=True):
-                if isinstance(outcome, Exception):
-                    self._report(outcome, source)
-                else:
-                    self._results.write(outcome[0])
-                    if self._window and outcome[1] is not None:
-                        self._window.show(outcome[1], wait_for_key=True)
-                yield
+                self._emit(source, outcome)
+                self._files.update()
+                if self._dismissed:
+                    return
 
-    def _run_videos(self, sources: list[Source], finder: Finder) -> Generator[None, None, None]:
+    def _run_videos_in_turn(self, worker: Worker, sources: list[Source]) -> None:
         for source in sources:
-            try:
-                self._run_video(source, finder)
-            except BrokenPipeError:
-                raise
-            except _FILE_ERRORS as error:
-                self._report(error, source)
-            yield
-
-    def _run_video(self, source: Source, finder: Finder) -> None:
-        # Track ids depend on all earlier frames, so a resumed video starts over and skips lines.
-        done = self._results.done.get(source.location, 0)
-        if done and self._is_finished(source, done):
-            return
-        live = source.kind == "camera"
-        reader = VideoReader(int(source.name) if live else source.name)
-        track = finder.start_tracking() if finder.start_tracking else lambda f: finder.find(f.rgb)
-        ahead = 0 if live else 4
-        with ExitStack() as stack:
-            writer = None
-            if self.draw:
-                path = self._pictures.cleared(self._pictures.drawing_path(source))
-                writer = stack.enter_context(VideoWriter(path, reader.fps))
-
-            def finish(frame: Frame, found: Any) -> tuple[Record, np.ndarray | None]:
-                drawing = finder.draw(found, frame.rgb) if writer or self.show else None
-                if writer and drawing is not None:
-                    writer.write(drawing)
-                if self.crops and finder.crops and frame.number >= done:
-                    self._pictures.save_crops(source, finder.crops(found, frame.rgb), frame.number)
-                place = {"frame": frame.number, "seconds": round(frame.seconds, 4)}
-                return _record(source, frame.rgb) | place | finder.fields(found), drawing
-
-            frames = stack.enter_context(closing(read_ahead(reader, ahead)))
-            tracked = ((frame, track(frame)) for frame in frames)
-            finished = map_ahead(lambda pair: finish(*pair), tracked, 1, ahead)
-            stack.callback(finished.close)
-            bar = stack.enter_context(self._progress_bar("frame", reader.frame_count, leave=False))
-            for record, drawing in finished:
-                if record["frame"] >= done:
-                    self._results.write(record)
-                bar.update()
-                if self._window and drawing is not None:
-                    self._window.show(drawing, at_seconds=None if live else record["seconds"])
-                    if self._window.dismissed:
+            with closing(self._video_outcomes(worker, source)) as outcomes:
+                for outcome in outcomes:
+                    self._emit(source, outcome)
+                    if self._dismissed:
                         return
+            self._files.update()
 
-    def _is_finished(self, video: Source, lines: int) -> bool:
-        if self.draw and not self._pictures.drawing_path(video).exists():
-            return False
-        return next(itertools.islice(VideoReader(video.name), lines, None), None) is None
+    def _run_videos_together(self, worker: Worker, sources: list[Source]) -> None:
+        """Each video's lines wait in a file of their own until it is their turn."""
+        stopped = threading.Event()
 
-    def _progress_bar(self, unit: str, total: int | None, **options: Any) -> tqdm:
+        def spool(source: Source) -> tuple[IO[str], Exception | None]:
+            lines, error = tempfile.SpooledTemporaryFile(2**18, "w+"), None  # noqa: SIM115
+            with closing(self._video_outcomes(worker, source)) as outcomes:
+                for outcome in itertools.takewhile(lambda _: not stopped.is_set(), outcomes):
+                    if isinstance(outcome, Exception):
+                        error = outcome
+                    else:
+                        print(json.dumps(outcome.record), file=lines)
+            lines.seek(0)
+            return lines, error
+
+        with ExitStack() as stack:
+            pool = ThreadPoolExecutor(self._at_once(sources))
+            stack.callback(pool.shutdown, cancel_futures=True)
+            stack.callback(stopped.set)
+            for source, (lines, error) in zip(sources, pool.map(spool, sources), strict=True):
+                with lines:
+                    for line in lines:
+                        self._results.write(json.loads(line))
+                if error:
+                    self._report(error, source)
+                self._files.update()
+
+    def _video_outcomes(
+        self, worker: Worker, source: Source
+    ) -> Generator[Outcome | Exception, None, None]:
+        # Bars below the first move the cursor, which a log cannot follow.
+        with self._bar("frame", self._files.disable or sys.stderr.isatty(), leave=False) as bar:
+            try:
+                yield from worker.video(source, self._results.done.get(source.location, 0), bar)
+            except _FILE_ERRORS as error:
+                yield error
+
+    def _emit(self, source: Source, outcome: Outcome | Exception) -> None:
+        if isinstance(outcome, Exception):
+            self._report(outcome, source)
+            return
+        self._results.write(outcome.record)
+        if self._window and outcome.shown is not None:
+            seconds = outcome.record["seconds"] if source.kind == "video" else None
+            self._window.show(outcome.shown, source.kind == "image", seconds)
+
+    def _bar(
+        self,
+        unit: str,
+        wanted: bool,
+        total: int | None = None,
+        initial: int = 0,
+        leave: bool = True,
+    ) -> tqdm:
         # Lines on the same terminal are their own progress, and a log wants few updates.
-        hidden = not self.progress or total == 1 or (self.output is None and sys.stdout.isatty())
+        shown = wanted and self.progress and not (self.output is None and sys.stdout.isatty())
         interval = 0.1 if sys.stderr.isatty() else 10
-        return tqdm(total=total, unit=unit, disable=hidden, mininterval=interval, **options)
+        return tqdm(
+            total=total,
+            initial=initial,
+            unit=unit,
+            leave=leave,
+            disable=not shown,
+            mininterval=interval,
+        )
 
     def _report(self, error: Exception, source: Source | None = None) -> None:
         self._failures += 1
@@ -222,5 +225,7 @@ class Job:
         tqdm.write(f"skipped {message}", file=sys.stderr)
 
 
-def _record(source: Source, rgb: np.ndarray) -> Record:
-    return {"image": source.name, "width": rgb.shape[1], "height": rgb.shape[0]}
+def _groups(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    """The sources of each kind, so that a video between two photos does not leave cores idle."""
+    kinds = dict.fromkeys(source.kind for source in sources)
+    return ([source for source in sources if source.kind == kind] for kind in kinds)

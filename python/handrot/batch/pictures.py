@@ -76,7 +76,9 @@ class PictureFolders:
 
     def _crop_stem(self, source: Source) -> Path:
         assert self.crops is not None
-        return self.crops / self._names[source.location]
+        return self.crops / (
+            self._names[source.location] if source.kind == "image" else source.relative
+        )
 
     def _refuse_input(self, path: Path) -> None:
         if location_of(path) in self._inputs:
