@@ -227,5 +227,6 @@ class Job:
 
 def _groups(sources: Sequence[Source]) -> Iterator[list[Source]]:
     """The sources of each kind, so that a video between two photos does not leave cores idle."""
-    kinds = dict.fromkeys(source.kind for source in sources)
-    return ([source for source in sources if source.kind == kind] for kind in kinds)
+    for kind in ("image", "video", "camera"):
+        if group := [source for source in sources if source.kind == kind]:
+            yield group
