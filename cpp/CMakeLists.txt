@@ -10,13 +10,13 @@ set(kernel_sources
 set(HANDROT_SANITIZE "" CACHE STRING "Sanitizers for the CPU module, such as address,undefined")
 
 # Kernels fuse multiplies and adds only where they say so: NMS and HOG round as their references do.
-set(options -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)
+set(options -ffp-contract=off -fno-math-errno  -Wall -Wextra -Wno-psabi)
 if(MSVC)
   list(TRANSFORM options PREPEND /clang:)
 endif()
 
 # Link-time optimisation (one of the "extras") would mix the instruction sets.
-pybind11_add_module(_cpu NO_EXTRAS bindings.cpp isa.cpp pages.cpp threads.cpp)
+pybind11_add_module(_cpu NO_EXTRAS bindings.cpp isa.cpp threads.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

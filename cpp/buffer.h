@@ -13,22 +13,27 @@ template <class T>
 class Buffer {
  public:
   explicit Buffer(int64_t count)
-      : count_(count), block_(::operator new(size_t(count) * sizeof(T) + kLine)) {
-    data_ = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(block_) + kLine) & ~(kLine - 1));
-  }
-  ~Buffer() { ::operator delete(block_); }
+      : count_(count), data_(static_cast<T*>(::operator new(bytes(), kLine))) {}
+  ~Buffer() { ::operator delete(data_, kLine); }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
-  void clear() { memset(static_cast<void*>(data_), 0, size_t(count_) * sizeof(T)); }
+  void clear() { memset(static_cast<void*>(data_), 0, bytes()); }
   T* data() const { return data_; }
   T& operator[](int64_t i) const { return data_[i]; }
 
  private:
-  static constexpr uintptr_t kLine = 64;
-  int64_t count_;
-  void* block_;
-  T* data_;
+  static constexpr std::align_val_t kLine{64};
+
+  size_t bytes() const {
+    size_t bytes;
+    if (__builtin_mul_overflow(count_, sizeof(T), &bytes) || bytes > PTRDIFF_MAX)
+      throw std::bad_alloc();
+    return bytes;
+  }
+
+  const int64_t count_;
+  T* const data_;
 };
 
 }  // namespace handrot::HANDROT_ISA

@@ -4,7 +4,6 @@
 #include "buffer.h"
 #include "common/hog_math.h"
 #include "kernels.h"
-#include "pages.h"
 #include "pixel_rows.h"
 #include "simd.h"
 #include "threads.h"
@@ -15,6 +14,8 @@ namespace {
 constexpr int L = kLanes<float>;
 // Spans that are voted on together, few enough to stay in the first-level cache.
 constexpr int kTile = 32;
+// Spans that the innermost loop votes on, needed or not.
+constexpr int kBatch = kLanes<float> < 8 ? 4 : 8;
 
 // Shares for the cells up-left, up-right, down-left and down-right of a span.
 using Shares = Vec<float, 4>;
@@ -31,22 +32,29 @@ class HogScanner {
         width_(images.size[3]),
         rows_(features.size[2]),
         columns_(features.size[3]),
-        margin_(round_up(cell / 2 + 2, L)),
-        pixel_stride_(round_up(2 * margin_ + (columns_ + 1) * cell + 2 * L, L)),
+        margin_(L + (cell + 1) / 2),
+        pixel_stride_(round_up((columns_ + 2) * cell + 4 * L, L)),
         cell_stride_(round_up(columns_ + 1, L) + 2 * L),
         pixels_((cell + 2) * channels_ * pixel_stride_),
         votes_(pixel_stride_),
         magnitudes_(kTile * cell),
         targets_(kTile * cell),
+        horizontal_shares_(cell),
         spans_(kHogBins * kTile),
         histograms_(3 * kHogBins * cell_stride_),
         energies_(2 * cell_stride_),
         factors_(2 * cell_stride_) {
     pixels_.clear();
+    magnitudes_.clear();
+    targets_.clear();
     spans_.clear();
     histograms_.clear();
     energies_.clear();
     factors_.clear();
+    for (int64_t phase = 0; phase < cell; ++phase) {
+      const float right = hog_share(phase, cell);
+      horizontal_shares_[phase] = Shares{1 - right, right, 1 - right, right};
+    }
     for (int64_t i = 0; i < pixel_stride_; ++i) {
       votes_[i] = i - margin_ >= 1 && i - margin_ < width_ - 1 ? -1 : 0;
     }
@@ -97,14 +105,14 @@ class HogScanner {
       for (int64_t y = first; y < last; ++y) {
         channels_ == 1 ? find_gradients<false>(y, span, count)
                        : find_gradients<true>(y, span, count);
-        vote(hog_share(y - start, cell_), count);
+        (this->*vote_)(hog_share(y - start, cell_), count);
       }
       fold_spans(band, span, count, carried);
     }
   }
 
   template <bool Colour>
-  void find_gradients(int64_t y, int64_t span, int count) {
+  __attribute__((noinline)) void find_gradients(int64_t y, int64_t span, int count) {
     const int64_t left = span * cell_ - (cell_ + 1) / 2, length = count * cell_;
     const int64_t channels = channels_, stride = pixel_stride_;
     const float *above = pixel_row(y - 1) + left, *here = pixel_row(y) + left;
@@ -130,27 +138,31 @@ class HogScanner {
   }
 
   // Successive updates go to different spans, so that none waits for the one before.
+  // Common cell sizes are constants, which leaves four instructions a pixel; 0 stands for any.
+  template <int Cell>
   void vote(float down, int count) {
-    const int64_t cell = cell_;
+    const int64_t cell = Cell ? Cell : cell_;
+    const Shares vertical{1 - down, 1 - down, down, down};
     for (int64_t phase = 0; phase < cell; ++phase) {
-      const float right = hog_share(phase, cell);
-      const Shares shares =
-          Shares{1 - right, right, 1 - right, right} * Shares{1 - down, 1 - down, down, down};
+      const Shares shares = horizontal_shares_[phase] * vertical;
       const float* magnitude = &magnitudes_[phase];
       const int32_t* target = &targets_[phase];
       char* span = reinterpret_cast<char*>(spans_.data());
-#pragma GCC unroll 8
-      for (int i = 0; i < count; ++i) {
-        Shares& sum = *reinterpret_cast<Shares*>(span + uint32_t(target[i * cell]));
-        sum = multiply_add(magnitude[i * cell] - Shares{}, shares, sum);
-        span += sizeof(Shares);
+      for (int first = 0; first < count; first += kBatch) {
+        HANDROT_UNROLL
+        for (int i = 0; i < kBatch; ++i) {
+          Shares& sum = reinterpret_cast<Shares*>(span + uint32_t(target[i * cell]))[i];
+          sum = multiply_add(magnitude[i * cell] - Shares{}, shares, sum);
+        }
+        span += kBatch * sizeof(Shares), magnitude += kBatch * cell, target += kBatch * cell;
       }
     }
   }
 
   // Cell x takes the right shares of span x and the left shares of span x + 1. Also clears the
   // spans.
-  void fold_spans(int64_t band, int64_t first_span, int count, Floats (&carried)[kHogBins][2]) {
+  __attribute__((noinline)) void fold_spans(int64_t band, int64_t first_span, int count,
+                                            Floats (&carried)[kHogBins][2]) {
     float *upper = histogram_row(band - 1) + first_span - 1,
           *lower = histogram_row(band) + first_span - 1;
     const int64_t stride = cell_stride_;
@@ -202,7 +214,7 @@ class HogScanner {
     }
   }
 
-  void write_features(int64_t row) {
+  __attribute__((noinline)) void write_features(int64_t row) {
     const float *histograms = histogram_row(row), *above = factor_row(row),
                 *below = factor_row(row + 1);
     const int64_t stride = cell_stride_, columns = columns_, plane = rows_ * columns_;
@@ -213,9 +225,12 @@ class HogScanner {
       const int64_t x = lesser(next, columns - lanes);
       const Floats factors[4] = {load(above + x), load(above + x + 1), load(below + x),
                                  load(below + x + 1)};
-      hog_features(
-          [=](int bin) { return load(histograms + bin * stride + x); }, factors, dalal_triggs_,
-          [=](int channel, Floats value) { store_first(out + channel * plane + x, value, lanes); });
+      hog_features([=](int bin) { return load(histograms + bin * stride + x); }, factors,
+                   dalal_triggs_,
+                   [=](int channel, Floats value) {
+                     __builtin_prefetch(out + channel * plane + x + 4 * L, 1);
+                     store_first(out + channel * plane + x, value, lanes);
+                   });
     }
   }
 
@@ -224,13 +239,19 @@ class HogScanner {
   const bool dalal_triggs_;
   const int64_t channels_, height_, width_, rows_, columns_;
   const int64_t margin_, pixel_stride_, cell_stride_;
-  Buffer<float> pixels_;      // the rows that one band needs, in a ring
-  Buffer<int32_t> votes_;     // all ones for the columns that vote
-  Buffer<float> magnitudes_;  // for one pixel row of a tile
-  Buffer<int32_t> targets_;   // for the same pixels, the byte offset of their bin in spans_
-  Buffer<Shares> spans_;      // [bin][span of the tile]
-  Buffer<float> histograms_;  // [cell row, in a ring][bin][column]
+  Buffer<float> pixels_;              // the rows that one band needs, in a ring
+  Buffer<int32_t> votes_;             // all ones for the columns that vote
+  Buffer<float> magnitudes_;          // for one pixel row of a tile
+  Buffer<int32_t> targets_;           // for the same pixels, the byte offset of their bin in spans_
+  Buffer<Shares> horizontal_shares_;  // by phase
+  Buffer<Shares> spans_;              // [bin][span of the tile]
+  Buffer<float> histograms_;          // [cell row, in a ring][bin][column]
   Buffer<float> energies_, factors_;
+  void (HogScanner::* const vote_)(float, int) = cell_ == 8   ? &HogScanner::vote<8>
+                                                 : cell_ == 6 ? &HogScanner::vote<6>
+                                                 : cell_ == 4 ? &HogScanner::vote<4>
+                                                 : cell_ == 3 ? &HogScanner::vote<3>
+                                                              : &HogScanner::vote<0>;
   int64_t image_ = 0, next_pixel_row_ = 0;
 };
 
@@ -238,7 +259,6 @@ class HogScanner {
 
 void hog(TensorRef images, TensorRef features, int64_t cell_size, bool dalal_triggs, int threads) {
   const int64_t rows = features.size[2], all_rows = features.size[0] * rows;
-  prefer_huge_pages(features.data, features.size[0] * features.stride[0] * sizeof(float));
   const double nanoseconds = 0.6 * images.size[0] * images.size[2] * images.size[3];
   parallel_for(all_rows, nanoseconds, threads, [&](int64_t begin, int64_t end) {
     HogScanner scanner(images, features, cell_size, dalal_triggs);

@@ -117,6 +117,33 @@ HANDROT_INLINE void store_first(T* to, Vec<T> value, int count) {
 #endif
 }
 
+// Copies without first reading the target into the cache, which pays for outputs too large to stay
+// there. Call finish_streaming before another thread reads them.
+template <class T>
+HANDROT_INLINE void stream_copy(T* to, const T* from, int64_t count) {
+  int64_t i = 0;
+#if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__)
+  for (; i < count && reinterpret_cast<uintptr_t>(to + i) % kVectorBytes; ++i) to[i] = from[i];
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    float* target = reinterpret_cast<float*>(to + i);
+#if defined(__AVX512F__)
+    _mm512_stream_ps(target, load_as<__m512>(from + i));
+#elif defined(__AVX2__)
+    _mm256_stream_ps(target, load_as<__m256>(from + i));
+#else
+    _mm_stream_ps(target, load_as<__m128>(from + i));
+#endif
+  }
+#endif
+  for (; i < count; ++i) to[i] = from[i];
+}
+
+HANDROT_INLINE void finish_streaming() {
+#if defined(__SSE2__)
+  _mm_sfence();
+#endif
+}
+
 HANDROT_INLINE Floats to_floats(Ints value) { return __builtin_convertvector(value, Floats); }
 
 // Rounds towards zero.
@@ -164,6 +191,47 @@ HANDROT_INLINE Floats square_root(Floats value) {
   for (int i = 0; i < kLanes<float>; ++i) value[i] = sqrtf(value[i]);
   return value;
 #endif
+}
+
+// Reads eight bytes at each of a vector's worth of offsets, from each of two bases. Separate loads
+// beat the gather instructions on most CPUs.
+HANDROT_INLINE void gather_eight_bytes(const char* const (&bases)[2], const uint32_t* offsets,
+                                       Vec<uint32_t> (&gathered)[2]) {
+  Vec<uint64_t> results[2] = {};
+  HANDROT_UNROLL
+  for (int i = 0; i < kLanes<uint64_t>; ++i) {
+    const uint32_t offset = load_as<uint32_t>(offsets + i);
+    for (int b = 0; b < 2; ++b) {
+      const auto bytes = load_as<uint64_t>(bases[b] + offset);
+#if defined(__AVX512F__)
+      results[b] = Vec<uint64_t>(_mm512_mask_set1_epi64(__m512i(results[b]), 1 << i, bytes));
+
+#else
+      results[b][i] = bytes;
+#endif
+    }
+#ifdef __SSE2__
+    // Without an order, the compiler loads all offsets first and runs out of registers.
+    asm volatile("" : "+v"(results[0]), "+v"(results[1]));
+#endif
+  }
+  for (int b = 0; b < 2; ++b) gathered[b] = Vec<uint32_t>(results[b]);
+}
+
+// Byte `Byte` of each 32-bit lane, counting from the least significant.
+template <int Byte>
+HANDROT_INLINE Ints byte_of(Vec<uint32_t> words) {
+#if defined(__AVX2__)
+  if constexpr (Byte == 1 || Byte == 2) {
+    const Ints places = ((lane_numbers() & 3) * 4 + Byte) | ~0xff;
+#if defined(__AVX512F__)
+    return Ints(_mm512_shuffle_epi8(__m512i(words), __m512i(places)));
+#else
+    return Ints(_mm256_shuffle_epi8(__m256i(words), __m256i(places)));
+#endif
+  }
+#endif
+  return Ints(words >> 8 * Byte & 255);
 }
 
 // Bit i says whether a[i] > b[i].
@@ -244,3 +312,34 @@ HANDROT_INLINE V sum_each(V* rows) {
 }
 
 }  // namespace handrot::HANDROT_ISA
+
+// Compilers turn the portable forms into a comparison and a blend, though these instructions treat
+// NaN just as they do.
+#if defined(__SSE2__)
+#if defined(__AVX512F__)
+#define HANDROT_X86(name, ...) _mm512_maskz_##name(-1, __VA_ARGS__)
+#elif defined(__AVX2__)
+#define HANDROT_X86(name, ...) _mm256_##name(__VA_ARGS__)
+#else
+#define HANDROT_X86(name, ...) _mm_##name(__VA_ARGS__)
+#endif
+#define HANDROT_SPECIALISE(V, function, name)                                   \
+  template <>                                                                   \
+  [[maybe_unused]] inline __attribute__((always_inline)) V function(V a, V b) { \
+    return HANDROT_X86(name, a, b);                                             \
+  }
+namespace handrot {
+HANDROT_SPECIALISE(HANDROT_ISA::Floats, lesser, min_ps)
+HANDROT_SPECIALISE(HANDROT_ISA::Floats, greater, max_ps)
+HANDROT_SPECIALISE(HANDROT_ISA::Doubles, lesser, min_pd)
+HANDROT_SPECIALISE(HANDROT_ISA::Doubles, greater, max_pd)
+}  // namespace handrot
+#undef HANDROT_SPECIALISE
+#undef HANDROT_X86
+#endif
+
+template <>
+[[maybe_unused]] inline __attribute__((
+    always_inline)) handrot::HANDROT_ISA::Floats handrot::absolute(HANDROT_ISA::Floats value) {
+  return HANDROT_ISA::Floats(HANDROT_ISA::Ints(value) & INT32_MAX);
+}

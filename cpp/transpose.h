@@ -22,14 +22,20 @@ HANDROT_INLINE void transpose_tile(const T* from, int64_t from_stride, T* to, in
   }
 }
 
+struct DoNothing {
+  void operator()() const {}
+};
+
 // to[column * to_stride + row] = from[row * from_stride + column]
-template <class T>
+// Calls `on_tile` before each square tile.
+template <class T, class OnTile = DoNothing>
 static void transpose_matrix(const T* from, int64_t from_stride, T* to, int64_t to_stride,
-                             int64_t rows, int64_t columns) {
+                             int64_t rows, int64_t columns, OnTile on_tile = {}) {
   constexpr int64_t L = kLanes<T>;
   const int tile_rows = lesser(rows, L), tile_columns = lesser(columns, L);
   for (int64_t i = 0; i < rows; i += L) {
     for (int64_t j = 0; j < columns; j += L) {
+      on_tile();
       // The last tile overlaps its neighbour rather than hang over the edge.
       const int64_t row = lesser(i, rows - tile_rows), column = lesser(j, columns - tile_columns);
       const T* source = from + row * from_stride + column;

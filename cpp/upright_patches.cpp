@@ -5,7 +5,6 @@
 #include "buffer.h"
 #include "common/patch_sampling.h"
 #include "kernels.h"
-#include "pages.h"
 #include "simd.h"
 #include "threads.h"
 
@@ -82,37 +81,31 @@ class PatchSampler {
   // Eight bytes hold a pair of pixels. The upper pair is read with the two bytes after it and the
   // lower pair with the two before, so neither read leaves the image.
   void add_packed_rgb(const void* image) {
-    const int64_t vectors = vectors_, size = size_;
+    const int64_t vectors = vectors_;
     const char *upper_row = static_cast<const char*>(image),
                *lower_row = upper_row + row_stride_ - 2;
-    const int32_t* offsets = reinterpret_cast<const int32_t*>(corners_.data());
-    char *upper = reinterpret_cast<char*>(fetched_.data()), *lower = upper + 8 * vectors * L;
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < size; ++i) {
-      const uint32_t offset = load_as<uint32_t>(offsets + i);
-      memcpy(upper + 8 * i, upper_row + offset, 8);
-      memcpy(lower + 8 * i, lower_row + offset, 8);
-    }
+    const uint32_t* offsets = reinterpret_cast<const uint32_t*>(corners_.data());
     using Words = Vec<uint32_t>;
     const Floats fill = splat(fill_), *weights = weights_.data();
     Floats* sums = sums_.data();
-    for (int64_t v = 0; v < vectors; ++v, weights += 4, upper += 8 * L, lower += 8 * L) {
-      const Words a = load_as<Words>(upper), b = load_as<Words>(upper + 4 * L);
-      const Words c = load_as<Words>(lower), d = load_as<Words>(lower + 4 * L);
-      const Words words[4] = {shuffle<Alternate<0>>(a, b), shuffle<Alternate<1>>(a, b),
-                              shuffle<Alternate<0>>(c, d), shuffle<Alternate<1>>(c, d)};
+    for (int64_t v = 0; v < vectors; ++v, weights += 4, offsets += L) {
+      Words first[2], second[2];
+      gather_eight_bytes({upper_row, lower_row}, offsets, first);
+      gather_eight_bytes({upper_row, lower_row}, offsets + L / 2, second);
+      const Words words[4] = {
+          shuffle<Alternate<0>>(first[0], second[0]), shuffle<Alternate<1>>(first[0], second[0]),
+          shuffle<Alternate<0>>(first[1], second[1]), shuffle<Alternate<1>>(first[1], second[1])};
       const Floats covered = (weights[0] + weights[1] + weights[2] + weights[3]) * fill;
+      const Ints levels[3][4] = {
+          {byte_of<0>(words[0]), byte_of<3>(words[0]), byte_of<2>(words[2]), byte_of<1>(words[3])},
+          {byte_of<1>(words[0]), byte_of<0>(words[1]), byte_of<3>(words[2]), byte_of<2>(words[3])},
+          {byte_of<2>(words[0]), byte_of<1>(words[1]), byte_of<0>(words[3]), byte_of<3>(words[3])}};
       HANDROT_UNROLL
       for (int channel = 0; channel < 3; ++channel) {
-        constexpr int kFirstByte[4] = {0, 3, 10, 13};
-        Floats sum = sums[channel * vectors + v] - covered;
-        HANDROT_UNROLL
-        for (int t = 0; t < 4; ++t) {
-          const int byte = kFirstByte[t] + channel;
-          sum =
-              multiply_add(to_floats(Ints(words[byte / 4] >> byte % 4 * 8 & 255)), weights[t], sum);
-        }
-        sums[channel * vectors + v] = sum;
+        Floats sum = -covered;
+        for (int t = 0; t < 4; ++t)
+          sum = multiply_add(to_floats(levels[channel][t]), weights[t], sum);
+        sums[channel * vectors + v] += sum;
       }
     }
   }
@@ -200,7 +193,6 @@ void sample(TensorRef images, TensorRef boxes, const int64_t* image_index, Tenso
     grids[i] = patch_grid(static_cast<const float*>(boxes.data) + 5 * i, size);
     samples += double(size * size) * grids[i].samples_across * grids[i].samples_down;
   }
-  prefer_huge_pages(patches.data, count * patches.stride[0] * sizeof(Pixel));
   parallel_for(count * size, samples, threads, [&](int64_t begin, int64_t end) {
     PatchSampler<Pixel> sampler(images, patches, fill);
     for_each_image(begin, end, size, [&](int64_t i, int64_t top, int64_t bottom) {

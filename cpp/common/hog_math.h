@@ -18,15 +18,16 @@ constexpr float kHogClip = 0.2f;
 template <class Real>
 HANDROT_INLINE Real hog_bin(Real gx, Real gy) {
   const Real zero{};
-  const Real across = gy < 0.0f ? -gx : gx;
   const Real run = absolute(gx), rise = absolute(gy);
-  Real bin = rise > run * 0.17632698f ? zero + 1.0f : zero;  // tangents of 10, 30, 50, 70 degrees
-  bin = rise > run * 0.57735027f ? zero + 2.0f : bin;
-  bin = rise > run * 1.19175359f ? zero + 3.0f : bin;
-  bin = rise > run * 2.74747742f ? zero + 4.0f : bin;
-  bin = across < 0.0f ? 9.0f - bin : bin;
-  bin = gy < 0.0f ? bin + 9.0f : bin;
-  return bin > 17.0f ? zero : bin;
+  Real steps = rise > run * 0.17632698f ? zero + 1.0f : zero;  // tangents of 10, 30, 50, 70 degrees
+  steps = rise > run * 0.57735027f ? zero + 2.0f : steps;
+  steps = rise > run * 1.19175359f ? zero + 3.0f : steps;
+  steps = rise > run * 2.74747742f ? zero + 4.0f : steps;
+  // The bin lies that many steps from horizontal; a negative start counts them backwards.
+  const Real downwards = gx < 0.0f ? zero - 9.0f : zero;
+  const Real upwards = gx > 0.0f ? zero - 18.0f : zero + 9.0f;
+  const Real bin = absolute((gy < 0.0f ? upwards : downwards) + steps);
+  return bin < 18.0f ? bin : zero;
 }
 
 // Pixel `x` shares its vote between cells hog_span(x) - 1 and hog_span(x).

@@ -38,6 +38,19 @@ HANDROT_INLINE T absolute(T value) {
   return greater(value, -value);
 }
 
+// A cast of a scalar, or of each lane of a vector.
+template <class To, class From>
+HANDROT_INLINE To convert(From value) {
+#ifndef __CUDACC__
+  if constexpr (sizeof(From) > 8) {
+    return __builtin_convertvector(value, To);
+  } else
+#endif
+  {
+    return To(value);
+  }
+}
+
 HANDROT_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace handrot

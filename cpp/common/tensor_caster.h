@@ -18,16 +18,41 @@ struct type_caster<handrot::Tensor> {
     static PyObject* const shape = PyUnicode_InternFromString("shape");
     static PyObject* const stride = PyUnicode_InternFromString("stride");
     static PyObject* const dtype = PyUnicode_InternFromString("dtype");
-    value.data = PyLong_AsVoidPtr(own(PyObject_CallMethodNoArgs(source.ptr(), data_ptr)).ptr());
-    return read(own(PyObject_GetAttr(source.ptr(), shape)), value.size) &&
-           read(own(PyObject_CallMethodNoArgs(source.ptr(), stride)), value.stride) &&
-           read_dtype(own(PyObject_GetAttr(source.ptr(), dtype)));
+    if (!read(own(PyObject_GetAttr(source.ptr(), shape)), value.size) ||
+        !read(call(source, stride), value.stride) ||
+        !read_dtype(own(PyObject_GetAttr(source.ptr(), dtype)))) {
+      return false;
+    }
+    check_storage(source);
+    value.data = PyLong_AsVoidPtr(call(source, data_ptr).ptr());
+    return true;
   }
 
  private:
   static object own(PyObject* result) {
     if (!result) throw error_already_set();
     return reinterpret_steal<object>(result);
+  }
+
+  static object call(handle source, PyObject* method) {
+    return own(PyObject_CallMethodNoArgs(source.ptr(), method));
+  }
+
+  // A storage can be shrunk under its tensor, as sharded training does to free parameters.
+  void check_storage(handle source) const {
+    static PyObject* const storage = PyUnicode_InternFromString("untyped_storage");
+    static PyObject* const offset = PyUnicode_InternFromString("storage_offset");
+    static PyObject* const nbytes = PyUnicode_InternFromString("nbytes");
+    constexpr int64_t kElementBytes[] = {1, 8, 4, 8, 2, 2};
+    int64_t end = PyLong_AsLongLong(call(source, offset).ptr()) + 1;
+    for (int i = 0; i < 4; ++i) {
+      if (value.size[i] == 0) return;
+      end += (value.size[i] - 1) * value.stride[i];
+    }
+    const int64_t available = PyLong_AsLongLong(call(call(source, storage), nbytes).ptr());
+    if (end > available / kElementBytes[static_cast<int>(value.dtype)]) {
+      throw value_error("a tensor's storage is too small for its shape");
+    }
   }
 
   static bool read(const object& numbers, int64_t (&out)[4]) {

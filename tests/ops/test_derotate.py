@@ -100,3 +100,9 @@ def test_empty_input(device, shape):
     direction = directions(shape[0]).to(device).requires_grad_()
     ops.derotate(features, direction).sum().backward()
     assert features.grad.shape == shape and not direction.grad.any()
+
+
+def test_a_batch_too_large_for_the_cache():
+    features, direction = torch.rand(1, 37, 13, 13), directions(1)
+    upright = ops.derotate(features.expand(1100, -1, -1, -1), direction.expand(1100, 2))
+    assert torch.equal(upright, ops.derotate(features, direction).expand_as(upright))

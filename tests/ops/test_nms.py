@@ -48,10 +48,8 @@ def test_keeps_what_torchvision_keeps(device, count, extent, threshold, dtype, g
 @pytest.mark.parametrize("threshold", [0.0, 0.3])
 def test_many_spread_boxes_with_outliers(device, dtype, threshold):
     boxes, scores = upright_boxes(3000, 1500).to(dtype), torch.rand(3000, dtype=dtype)
-    boxes[:6] = torch.tensor(
-        [[0, 0, 1500, 1500], [0, 0, 1400, 1500], [1e9, 1e9, 2e9, 2e9], [0, 0, INF, INF]]
-        + [[9, 9, 9, 9], [50, 50, 10, 10]]
-    )
+    boxes[:3] = torch.tensor([[0, 0, 1500, 1500], [0, 0, 1400, 1500], [1e9, 1e9, 2e9, 2e9]])
+    boxes[3:6] = torch.tensor([[0, 0, INF, INF], [9, 9, 9, 9], [50, 50, 10, 10]])
     scores[:6] = 0.01
     expected = torchvision.ops.nms(boxes, scores, threshold)
     boxes, scores = boxes.to(device), scores.to(device)

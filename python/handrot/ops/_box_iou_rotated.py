@@ -4,18 +4,19 @@ import torch
 
 from handrot.ops._backend import launch
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
-from handrot.ops._registry import define, refuse_gradient
+from handrot.ops._memory import recycled
+from handrot.ops._registry import define, without_gradient
 
 
 def _allocate(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     check_tensor("first", first, ("N", 5), FLOAT_TYPES)
     check_tensor("second", second, ("M", 5), FLOAT_TYPES, first)
     dtype = torch.promote_types(working_dtype(first), working_dtype(second))
-    return first.new_empty((first.size(0), second.size(0)), dtype=dtype)
+    return first.new_empty((first.shape[0], second.shape[0]), dtype=dtype)
 
 
 def _kernel(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-    iou = _allocate(first, second)
+    iou = recycled(_allocate(first, second))
     if iou.numel():
         first, second = (as_dtype(boxes, iou.dtype).contiguous() for boxes in (first, second))
         launch("box_iou_rotated", first, second, iou)
@@ -23,7 +24,7 @@ def _kernel(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 
 _op = define("box_iou_rotated(Tensor first, Tensor second) -> Tensor", _kernel, _allocate)
-refuse_gradient(_op, "box_iou_rotated has no gradient: detach its inputs")
+_call = without_gradient(_op, "box_iou_rotated has no gradient: detach its inputs")
 
 
 def box_iou_rotated(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
@@ -31,4 +32,4 @@ def box_iou_rotated(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
     A box that is empty, reversed or not finite overlaps nothing.
     """
-    return _op(first, second)
+    return _call(first, second)

@@ -21,17 +21,22 @@ def check_tensor(
     """Letters in `shape` match any size. The tensor must share a device with `beside`."""
     actual = tensor.shape
     fits = len(actual) == len(shape)
-    if fits:
-        for size, wanted in zip(actual, shape, strict=True):
-            if type(wanted) is not str and size != wanted:
-                fits = False
+    axis = 0
+    for wanted in shape:
+        if fits and type(wanted) is not str:
+            fits = actual[axis] == wanted
+        axis += 1  # noqa: SIM113 (quicker than enumerate or zip)
     if not fits:
         layout = ", ".join(map(str, shape)) + "," * (len(shape) == 1)
         raise ValueError(f"{name} must have shape ({layout}), got {tuple(actual)}")
     if tensor.dtype not in dtypes:
         names = ", ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
         raise TypeError(f"{name} must be one of {names}, got {tensor.dtype}")
-    if beside is not None and tensor.device != beside.device:
+    if (
+        beside is not None
+        and not (tensor.is_cpu and beside.is_cpu)
+        and tensor.device != beside.device
+    ):
         raise ValueError(f"{name} must be on {beside.device} like the rest, got {tensor.device}")
 
 

@@ -14,14 +14,15 @@ from handrot.ops._checks import (
     check_tensor,
     working_dtype,
 )
-from handrot.ops._registry import define, is_differentiated, refuse_gradient, set_gradient
+from handrot.ops._memory import recycled
+from handrot.ops._registry import define, with_gradient, without_gradient
 
 MODES = ("bilinear", "mean")
 
 
 def _check(features: torch.Tensor, direction: torch.Tensor, mode: str) -> None:
     check_tensor("features", features, ("N", "C", "H", "W"), FLOAT_TYPES)
-    check_tensor("direction", direction, (features.size(0), 2), FLOAT_TYPES, features)
+    check_tensor("direction", direction, (features.shape[0], 2), FLOAT_TYPES, features)
     check_choice("mode", mode, MODES)
 
 
@@ -33,7 +34,7 @@ def _layout(features: torch.Tensor) -> torch.memory_format:
 
 
 def _dense(maps: torch.Tensor, layout: torch.memory_format) -> torch.Tensor:
-    check_range("the number of cells in a map", maps.size(2) * maps.size(3), 0, MOST_ELEMENTS)
+    check_range("the number of cells in a map", maps.shape[2] * maps.shape[3], 0, MOST_ELEMENTS)
     if not uses_cuda(maps):  # only the CUDA kernels read half types
         maps = as_dtype(maps, working_dtype(maps))
     return maps.contiguous(memory_format=layout)
@@ -50,7 +51,7 @@ def _kernel(
     _check(features, direction, mode)
     layout = _layout(features)
     maps = _dense(features, layout)
-    upright = torch.empty_like(maps, memory_format=layout)
+    upright = recycled(torch.empty_like(maps, memory_format=layout))
     if upright.numel():
         direction = as_dtype(direction, working_dtype(maps)).contiguous()
         launch("derotate", maps, direction, upright, mode == "mean")
@@ -74,7 +75,7 @@ def _backward_kernel(
     check_tensor("grad", grad, features.shape, (features.dtype,), features)
     layout, dtype = _layout(features), working_dtype(features)
     maps = _dense(features, layout)
-    grad_features = torch.empty_like(maps, memory_format=layout)
+    grad_features = recycled(torch.empty_like(maps, memory_format=layout))
     grad_direction = direction.new_zeros(direction.shape, dtype=dtype)
     if grad_features.numel():
         launch(
@@ -101,9 +102,11 @@ _backward_op = define(
 
 
 class _Derotate(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(features: torch.Tensor, direction: torch.Tensor, mode: str) -> torch.Tensor:
-        return _op(features, direction, mode)
+        return _call(features, direction, mode)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
@@ -114,12 +117,12 @@ class _Derotate(torch.autograd.Function):
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         features, direction = ctx.saved_tensors
         for_direction = ctx.needs_input_grad[1]
-        grads = _backward_op(grad, features, direction, ctx.mode, for_direction)
+        grads = _call_backward(grad, features, direction, ctx.mode, for_direction)
         return grads[0], grads[1] if for_direction else None, None
 
 
-set_gradient(_op, _Derotate)
-refuse_gradient(_backward_op, "derotate has no second derivative")
+_call = with_gradient(_op, _Derotate)
+_call_backward = without_gradient(_backward_op, "derotate has no second derivative")
 
 
 def derotate(
@@ -131,9 +134,7 @@ def derotate(
     outside. `direction` is not normalised. Mode "mean" is the paper's plain mean of four
     neighbours, which is flat in the direction. The result has the features' dtype and layout.
     """
-    if is_differentiated(features, direction):
-        return _Derotate.apply(features, direction, mode)
-    return _op(features, direction, mode)
+    return _call(features, direction, mode)
 
 
 class Derotate(torch.nn.Module):

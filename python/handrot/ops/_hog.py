@@ -11,7 +11,8 @@ from handrot.ops._checks import (
     check_range,
     check_tensor,
 )
-from handrot.ops._registry import define, refuse_gradient
+from handrot.ops._memory import recycled
+from handrot.ops._registry import define, without_gradient
 
 HOG_CHANNELS = {"uoctti": 31, "dalal-triggs": 36}
 VARIANTS = tuple(HOG_CHANNELS)
@@ -23,13 +24,13 @@ def _allocate(images: torch.Tensor, cell_size: int, variant: str = "uoctti") -> 
     check_choice("variant", variant, VARIANTS)
     count, channels, height, width = images.shape
     check_range("the number of channels in images (N, C, H, W)", channels, 1, 4)
-    rows, columns = ((extent + cell_size // 2) // cell_size for extent in (height, width))
+    rows, columns = (height + cell_size // 2) // cell_size, (width + cell_size // 2) // cell_size
     return images.new_empty((count, HOG_CHANNELS[variant], rows, columns), dtype=torch.float32)
 
 
 def _kernel(images: torch.Tensor, cell_size: int, variant: str = "uoctti") -> torch.Tensor:
-    features = _allocate(images, cell_size, variant)
-    check_range("the pixel count of an image", images.size(2) * images.size(3), 0, MOST_ELEMENTS)
+    features = recycled(_allocate(images, cell_size, variant))
+    check_range("the pixel count of an image", images.shape[2] * images.shape[3], 0, MOST_ELEMENTS)
     if features.numel():
         launch("hog", as_pixels(images), features, cell_size, variant == "dalal-triggs")
     return features
@@ -38,7 +39,7 @@ def _kernel(images: torch.Tensor, cell_size: int, variant: str = "uoctti") -> to
 _op = define(
     'hog(Tensor images, int cell_size, str variant="uoctti") -> Tensor', _kernel, _allocate
 )
-refuse_gradient(_op, "hog has no gradient: detach its input")
+_call = without_gradient(_op, "hog has no gradient: detach its input")
 
 
 def hog(images: torch.Tensor, cell_size: int, variant: str = "uoctti") -> torch.Tensor:
@@ -47,7 +48,7 @@ def hog(images: torch.Tensor, cell_size: int, variant: str = "uoctti") -> torch.
     Returns float32 (N, 31, h, w), or 36 channels for "dalal-triggs". An axis of n pixels has
     `(n + cell_size // 2) // cell_size` cells. Each pixel votes with its strongest channel.
     """
-    return _op(images, cell_size, variant)
+    return _call(images, cell_size, variant)
 
 
 def hog_permutation(variant: str = "uoctti") -> torch.Tensor:
@@ -63,7 +64,7 @@ def hog_permutation(variant: str = "uoctti") -> torch.Tensor:
 
 def variant_of(features: torch.Tensor) -> str:
     for variant, channels in HOG_CHANNELS.items():
-        if features.dim() >= 3 and features.size(-3) == channels:
+        if features.dim() >= 3 and features.shape[-3] == channels:
             return variant
     raise ValueError(f"features must have shape (..., 31 or 36, h, w), got {tuple(features.shape)}")
 

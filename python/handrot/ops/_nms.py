@@ -26,9 +26,9 @@ def _check(
     groups: torch.Tensor | None = None,
 ) -> None:
     check_tensor("boxes", boxes, ("N", columns), FLOAT_TYPES)
-    check_tensor("scores", scores, (boxes.size(0),), FLOAT_TYPES, boxes)
+    check_tensor("scores", scores, (boxes.shape[0],), FLOAT_TYPES, boxes)
     if groups is not None:
-        check_tensor("groups", groups, (boxes.size(0),), INDEX_TYPES, boxes)
+        check_tensor("groups", groups, (boxes.shape[0],), INDEX_TYPES, boxes)
     check_range("iou_threshold", iou_threshold, 0, 1)
     if max_kept is not None and max_kept < 0:
         raise ValueError(f"max_kept cannot be negative, got {max_kept}")
@@ -48,7 +48,7 @@ def _kernel(
     groups: torch.Tensor | None = None,
 ) -> torch.Tensor:
     _check(columns, boxes, scores, iou_threshold, max_kept, groups)
-    count = boxes.size(0)
+    count = boxes.shape[0]
     check_range("the number of boxes", count, 0, MOST_ELEMENTS)
     room = count if max_kept is None else min(count, max_kept)
     kept = boxes.new_empty(room, dtype=torch.int64)
@@ -98,7 +98,7 @@ def batched_nms(
     iou_threshold: float,
     max_kept: int | None = None,
 ) -> torch.Tensor:
-    """`nms` among boxes with the same integer in `groups`. `max_kept` counts all groups together."""
+    """`nms` among boxes with the same integer in `groups`. `max_kept` counts all groups."""
     return _upright(boxes, scores, iou_threshold, max_kept, groups)
 
 

@@ -22,49 +22,51 @@ def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) ->
     return getattr(torch.ops.handrot, name).default
 
 
-def is_differentiated(*arguments: Any) -> bool:
-    """Whether autograd, in either direction, may be following one of the arguments."""
-    if forward_ad._current_level >= 0:
-        return True
-    if torch.is_grad_enabled():
-        for argument in arguments:
-            if isinstance(argument, torch.Tensor) and argument.requires_grad:
-                return True
-    return False
+def with_gradient(op: Any, function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Differentiate `op` through `function`, whose forward calls the returned function.
 
-
-def below_autograd(op: Any, *arguments: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op(*arguments)
-
-
-def set_gradient(op: Any, function: type[torch.autograd.Function]) -> None:
-    """Differentiate `op` through `function`, whose forward calls it."""
+    That takes all of the op's arguments. It is quicker than `op`, and works under `torch.func`.
+    """
     # The dispatcher leaves out trailing arguments that have their default value.
     defaults = tuple(argument.default_value for argument in op._schema.arguments)
+    # `Function.apply` first spends 20 microseconds on inspecting the signature.
+    apply_directly = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def kernel(*arguments: Any) -> Any:
-        if is_differentiated(*arguments) and not _is_inside_forward():
-            return function.apply(*arguments, *defaults[len(arguments) :])
-        return below_autograd(op, *arguments)
+    def call(*arguments: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return op(*arguments)
+        if not _is_differentiated(arguments):
+            with torch._C._AutoDispatchBelowAutograd():
+                return op(*arguments)
+        if torch._C._are_functorch_transforms_active():
+            return function.apply(*arguments)
+        return apply_directly(*arguments)
 
-    _library.impl(op, kernel, "Autograd")
+    _library.impl(op, lambda *given: call(*given, *defaults[len(given) :]), "Autograd")
+    return call
 
 
-def _is_inside_forward() -> bool:
-    """An `autograd.Function` turns both directions of autograd off around its forward."""
-    return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
-
-
-def refuse_gradient(op: Any, reason: str) -> None:
-    """Make every attempt to differentiate `op` raise."""
+def without_gradient(op: Any, reason: str) -> Callable[..., Any]:
+    """As `with_gradient`, but every attempt to differentiate `op` raises."""
 
     def refuse(*_: Any) -> None:
         raise NotImplementedError(reason)
 
     class Undifferentiable(torch.autograd.Function):
-        forward = staticmethod(lambda *arguments: op(*arguments))
+        generate_vmap_rule = True
+        forward = staticmethod(lambda *arguments: call(*arguments))
         setup_context = staticmethod(lambda ctx, inputs, output: None)
         backward = jvp = staticmethod(refuse)
 
-    set_gradient(op, Undifferentiable)
+    call = with_gradient(op, Undifferentiable)
+    return call
+
+
+def _is_differentiated(arguments: tuple[Any, ...]) -> bool:
+    """Whether autograd, in either direction, may be following one of the arguments."""
+    if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
+        return True
+    # Under `vmap`, tensors hide whether they require a gradient.
+    return torch.is_grad_enabled() and (
+        torch._C._any_requires_grad(*arguments) or torch._C._are_functorch_transforms_active()
+    )

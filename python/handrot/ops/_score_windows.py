@@ -6,7 +6,8 @@ import torch
 
 from handrot.ops._backend import launch
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
-from handrot.ops._registry import define, is_differentiated, set_gradient
+from handrot.ops._memory import recycled
+from handrot.ops._registry import define, with_gradient
 
 
 def _allocate(
@@ -20,8 +21,7 @@ def _allocate(
         check_tensor("bias", bias, (templates,), FLOAT_TYPES, features)
     if channels == 0 or window_height == 0 or window_width == 0:
         raise ValueError(f"a template cannot be empty, got weights {tuple(weights.shape)}")
-    rows = torch.sym_max(height - window_height + 1, 0)
-    columns = torch.sym_max(width - window_width + 1, 0)
+    rows, columns = max(height - window_height + 1, 0), max(width - window_width + 1, 0)
     return features.new_empty((count, templates, rows, columns))
 
 
@@ -32,9 +32,9 @@ def _kernel(
     if not scores.numel():
         return scores
     dtype = working_dtype(features)
-    scores = as_dtype(scores, dtype)
+    scores = recycled(as_dtype(scores, dtype))
     weights = as_dtype(weights, dtype).contiguous()
-    bias = weights.new_zeros(weights.size(0)) if bias is None else as_dtype(bias, dtype)
+    bias = weights.new_zeros(weights.shape[0]) if bias is None else as_dtype(bias, dtype)
     launch("score_windows", as_dtype(features, dtype), weights, bias.contiguous(), scores)
     return as_dtype(scores, features.dtype)
 
@@ -47,11 +47,13 @@ _op = define(
 
 
 class _ScoreWindows(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(
         features: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
-        return _op(features, weights, bias)
+        return _call(features, weights, bias)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
@@ -72,7 +74,7 @@ class _ScoreWindows(torch.autograd.Function):
         return grad_features, grad_weights, grad_bias
 
 
-set_gradient(_op, _ScoreWindows)
+_call = with_gradient(_op, _ScoreWindows)
 
 
 def score_windows(
@@ -83,6 +85,4 @@ def score_windows(
     Returns contiguous (N, K, H - h + 1, W - w + 1), with no rows or columns where the map is
     smaller than the window. Contiguous and channels-last features are both read in place.
     """
-    if is_differentiated(features, weights, bias):
-        return _ScoreWindows.apply(features, weights, bias)
-    return _op(features, weights, bias)
+    return _call(features, weights, bias)

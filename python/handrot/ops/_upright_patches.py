@@ -12,7 +12,8 @@ from handrot.ops._checks import (
     check_range,
     check_tensor,
 )
-from handrot.ops._registry import define, refuse_gradient
+from handrot.ops._memory import recycled
+from handrot.ops._registry import define, without_gradient
 
 LARGEST_PATCH = 2**14
 # Sample positions are float32, which counts whole pixels up to here.
@@ -31,16 +32,16 @@ def _allocate(
         check_tensor("image", image, ("C", "H", "W"), IMAGE_TYPES)
     else:
         check_tensor("image, given an image_index,", image, ("B", "C", "H", "W"), IMAGE_TYPES)
-        check_tensor("image_index", image_index, (boxes.size(0),), INDEX_TYPES, image)
+        check_tensor("image_index", image_index, (boxes.shape[0],), INDEX_TYPES, image)
     check_range("size", size, 1, LARGEST_PATCH)
     if image.dtype is torch.uint8:
         check_range("fill", fill, 0, 1)
-    channels = image.size(-3)
+    channels = image.shape[-3]
     area = size * size
     interleaved = channels > 1 and image.stride(-3) == 1
     strides = (1, size * channels, channels) if interleaved else (area, size, 1)
     return image.new_empty_strided(
-        (boxes.size(0), channels, size, size), (channels * area, *strides)
+        (boxes.shape[0], channels, size, size), (channels * area, *strides)
     )
 
 
@@ -58,7 +59,7 @@ def _kernel(
         raise ValueError(
             f"image must have sides of 1 to {LONGEST_SIDE} pixels, got {tuple(image.shape)}"
         )
-    patches = as_pixels(patches)
+    patches = recycled(as_pixels(patches))
     launch(
         "upright_patches",
         as_pixels(image[None] if image_index is None else image),
@@ -76,7 +77,7 @@ _op = define(
     _kernel,
     _allocate,
 )
-refuse_gradient(_op, "upright_patches has no gradient: detach its inputs")
+_call = without_gradient(_op, "upright_patches has no gradient: detach its inputs")
 
 
 def upright_patches(
@@ -92,4 +93,4 @@ def upright_patches(
     Patches have its dtype, and are channels-last if it is. Shrinking averages over each patch
     pixel's footprint. Outside the image lies `fill`, which for uint8 is a share of 255.
     """
-    return _op(image, boxes, size, fill, image_index)
+    return _call(image, boxes, size, fill, image_index)
