@@ -1,0 +1,144 @@
+"""The detector and the tracker beside MediaPipe, all on one core.
+
+MediaPipe needs an environment of its own; $HANDROT_MEDIAPIPE names that environment's Python.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import handrot
+from handrot._opencv import cv2
+from handrot.benchmark.timing import time_together
+from handrot.demo import draw_scene
+from handrot.images import find_images, to_rgb
+from handrot.video import VideoReader
+
+DATA = Path(os.environ.get("HANDROT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"no data at {DATA}; set HANDROT_DATA")
+thresholds = pytest.mark.parametrize("threshold", [0.4, 0], ids=["default", "as scored for AP"])
+
+
+@pytest.fixture
+def one_core():
+    """MediaPipe has no thread setting. A child process inherits this."""
+    if not hasattr(os, "sched_setaffinity"):
+        pytest.skip("pinning to one core needs Linux")
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@pytest.fixture
+def mediapipe(one_core, tmp_path):
+    """`mediapipe(job, frames)` is a function that runs the job on the frames, or None."""
+    python = os.environ.get("HANDROT_MEDIAPIPE")
+    if not python:
+        yield lambda job, frames: None
+        return
+    command = [python, Path(__file__).parent / "peers" / "mediapipe_worker.py"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as worker:
+
+        def peer(job, frames):
+            np.savez(path := tmp_path / f"{job}.npz", *frames)
+
+            def run():
+                print(json.dumps([job, str(path)]), file=worker.stdin, flush=True)
+                return int(worker.stdout.readline())
+
+            run()
+            return run
+
+        yield peer
+
+
+@pytest.fixture(scope="module")
+def two_handed_runs():
+    """The stretches of the clips in which every frame shows two hands."""
+    detector, runs = handrot.Detector(threshold=0.6), []
+    for clip in sorted((DATA / "videos").glob("*.mkv")):
+        runs.append([])
+        for frame in VideoReader(clip):
+            if len(detector.detect(frame.rgb)) == 2:
+                runs[-1].append(frame.rgb)
+            else:
+                runs.append([])
+    return [run for run in runs if run]
+
+
+def detect_all(detector, frames):
+    return lambda: [detector.detect(frame) for frame in frames]
+
+
+@needs_data
+@thresholds
+def test_fast_on_frames_with_two_hands(race, mediapipe, two_handed_runs, threshold):
+    frames = [frame for run in two_handed_runs for frame in run][::4]
+    race(
+        detect_all(handrot.Detector("fast", threshold=threshold, threads=1), frames),
+        {"palm detector": mediapipe("palm", frames), "MediaPipe Hands": mediapipe("hands", frames)},
+        {"palm detector": 2, "MediaPipe Hands": 5},
+        per=len(frames),
+        least_rounds=7,
+    )
+
+
+@needs_data
+@thresholds
+def test_balanced_on_oxford(race, mediapipe, threshold):
+    photos = [to_rgb(path) for path in find_images(DATA / "oxford" / "test_dataset")]
+    race(
+        detect_all(handrot.Detector(threshold=threshold, threads=1), photos),
+        {"MediaPipe Hands": mediapipe("hands", photos)},
+        {"MediaPipe Hands": 1},
+        per=len(photos),
+        least_rounds=1,
+    )
+
+
+@needs_data
+@thresholds
+def test_accurate_on_500x400_photos(race, threshold):
+    paths = find_images(DATA / "oxford" / "test_dataset")[::40]
+    photos = [cv2.resize(to_rgb(path), (500, 400)) for path in paths]
+    detector = handrot.Detector("accurate", threshold=threshold, threads=1)
+    race(detect_all(detector, photos), per=len(photos), least_rounds=2)
+
+
+@needs_data
+def test_tracking_two_hands(race, mediapipe, two_handed_runs):
+    # There and back, so that repeating the clip has no cut to recover from.
+    run = max(two_handed_runs, key=len)
+    frames, detector = run + run[::-1], handrot.Detector("fast", threads=1)
+    race(
+        lambda: list(detector.track(frames)),
+        {"MediaPipe Hands tracking": mediapipe("tracking", frames)},
+        {"MediaPipe Hands tracking": 4},
+        per=len(frames),
+        least_rounds=5,
+    )
+
+
+@pytest.mark.parametrize("size", [(160, 120), (1920, 1080), (4000, 3000)], ids=str)
+@pytest.mark.parametrize("model", ["fast", "balanced", "accurate"])
+def test_other_sizes(race, threads, model, size):
+    scene = cv2.resize(draw_scene(), size)
+    race(detect_all(handrot.Detector(model, threads=threads), [scene]))
+
+
+def test_first_detection(report):
+    def process(code):
+        return lambda: subprocess.run([sys.executable, "-c", code], check=True)
+
+    detect = "handrot.Detector().detect(numpy.zeros((480, 640, 3), 'uint8'))"
+    codes = {"import torch": "import torch", "first detection": f"import handrot, numpy; {detect}"}
+    seconds = time_together({name: process(code) for name, code in codes.items()}, 0)
+    report(", ".join(f"{name} {value:.2f} s" for name, value in seconds.items()))
