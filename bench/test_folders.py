@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from handrot import Detector
-from handrot.batch.parallel import usable_cores
+from handrot.parallel import usable_cores
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.images import to_rgb

@@ -35,10 +35,12 @@ message(STATUS "CUDA architectures: ${architectures}")
 pybind11_add_module(_cuda NO_EXTRAS
     bindings.cpp
     box_iou_rotated.cu
+    depthwise.cu
     derotate.cu
     derotate_backward.cu
     hog.cu
     nms.cu
+    resize.cu
     score_windows.cu
     upright_patches.cu
 )

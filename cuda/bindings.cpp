@@ -53,6 +53,8 @@ PYBIND11_MODULE(_cuda, module) {
   module.def("derotate", on_stream(derotate));
   module.def("derotate_backward", on_stream(derotate_backward));
   module.def("upright_patches", on_stream(upright_patches));
+  module.def("resize", on_stream(resize));
+  module.def("depthwise", on_stream(depthwise));
 }
 
 }  // namespace handrot::gpu

@@ -49,4 +49,16 @@ void derotate_backward(const Queue&, TensorRef grad, TensorRef features, TensorR
 void upright_patches(const Queue&, TensorRef images, TensorRef boxes, TensorRef image_index,
                      TensorRef patches, float fill);
 
+// The last two serve only the detector, which passes valid arguments.
+
+// images: uint8 (N, 3, H, W), any strides. canvases: uint8 (N, h, w, 3), which get the images at
+// `height` x `width` from (top, left) on, then `fill`. A pixel averages `samples` squared samples.
+void resize(const Queue&, TensorRef images, TensorRef canvases, int height, int width, int top,
+            int left, int samples, int fill);
+
+// All float32 or all float16. maps, result: (N, H, W, C), with C a multiple of 4. weights:
+// (k, k, C), for k of 3 or 5. The maps are padded by k / 2, and the stride is 1 or 2.
+void depthwise(const Queue&, TensorRef maps, TensorRef weights, TensorRef bias, TensorRef result,
+               int stride, bool rectified);
+
 }  // namespace handrot::gpu

@@ -91,7 +91,12 @@ class Detector:
         return self._backends[key]
 
     def _build_backend(self, threads: int) -> Backend:
-        return CpuBackend(self._file, self.search, threads)
+        if self._device.startswith("cpu"):
+            return CpuBackend(self._file, self.search, threads)
+        from handrot import gpu
+
+        device = gpu.cuda_device(self._device)
+        return gpu.GpuBackend(self._file, self.search, device, usable_threads(self._threads))
 
     def detect(self, image: ImageLike, color: Color = "rgb") -> Hands:
         """The hands in a path, encoded bytes, a numpy array, a PIL image or a torch tensor.

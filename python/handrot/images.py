@@ -45,8 +45,7 @@ def to_rgb(image: ImageLike, color: Color = "rgb") -> np.ndarray:
 
     `color` is the channel order of an array or tensor; files and PIL images know their own.
     """
-    if color not in ("rgb", "bgr"):
-        raise ValueError(f"color must be 'rgb' or 'bgr', got {color!r}")
+    check_color(color)
     if isinstance(image, np.ndarray):
         return _from_array(image, color)
     if isinstance(image, torch.Tensor):
@@ -113,6 +112,11 @@ def find_images(folder: str | os.PathLike) -> list[Path]:
 def write_image(path: str | os.PathLike, rgb: np.ndarray) -> None:
     """Save an RGB array in the format that the suffix names."""
     Image.fromarray(rgb).save(path, quality=92, compress_level=1)
+
+
+def check_color(color: str) -> None:
+    if color not in ("rgb", "bgr"):
+        raise ValueError(f"color must be 'rgb' or 'bgr', got {color!r}")
 
 
 def check_size(width: int, height: int) -> None:

@@ -17,13 +17,13 @@ from typing import IO
 from tqdm import tqdm
 
 from handrot._opencv import cv2
-from handrot.batch.parallel import map_ahead, usable_cores
 from handrot.batch.pictures import PictureFolders, claim_folder
 from handrot.batch.result_file import ResultFile
 from handrot.batch.sources import Source, find_sources
 from handrot.batch.window import Window
 from handrot.batch.worker import Finder, Outcome, Worker
 from handrot.images import IMAGE_SUFFIXES
+from handrot.parallel import map_ahead, usable_cores
 from handrot.video import VIDEO_SUFFIXES
 
 # What one bad file can raise. Anything else is a fault of ours, and ends the run.

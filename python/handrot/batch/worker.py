@@ -10,10 +10,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from handrot.batch.parallel import map_ahead, read_ahead
 from handrot.batch.pictures import PictureFolders
 from handrot.batch.sources import Source
 from handrot.images import to_rgb
+from handrot.parallel import map_ahead, read_ahead
 from handrot.video import Frame, VideoReader, VideoWriter
 
 Found = TypeVar("Found")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from handrot.batch.parallel import usable_cores
+from handrot.parallel import usable_cores
 from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.cli.options import add_detector_options, build_detector
 from handrot.evaluation import Report, evaluate, saved_detections

@@ -9,9 +9,13 @@ import torch
 Tensor = torch.Tensor
 
 
+class CudaUnavailableError(RuntimeError, OSError):
+    """A RuntimeError as torch's would be, and an OSError because the system is what lacks."""
+
+
 @cache
 def load_kernels() -> Any:
-    """The native module, or a RuntimeError that names everything CUDA lacks here."""
+    """The native module, or an error that names everything CUDA lacks here."""
     problems = []
     try:
         kernels = importlib.import_module("handrot._cuda")
@@ -34,7 +38,7 @@ def load_kernels() -> Any:
     elif not problems and not torch.cuda.is_available():
         problems.append("the NVIDIA driver offers torch no GPU (see CUDA_VISIBLE_DEVICES)")
     if problems:
-        raise RuntimeError(f"cannot use CUDA: {'; '.join(problems)}")
+        raise CudaUnavailableError(f"cannot use CUDA: {'; '.join(problems)}")
     return kernels
 
 

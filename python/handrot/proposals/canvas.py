@@ -20,13 +20,18 @@ def padded_length(length: int) -> int:
     return length + -length % STRIDES[-1]
 
 
+def oversampling(scale: float) -> int:
+    """How many bilinear samples, along each axis, make one pixel of a canvas."""
+    return 4 if scale < 1 / 8 else 2 if scale < 1 / 2 else 1
+
+
 def scaled_canvas(rgb: np.ndarray, scale: float) -> np.ndarray:
     """The resized picture at the top left of a grey canvas whose sides are multiples of 32."""
     height, width = scaled_size(*rgb.shape[:2], scale)
     # Bilinear sampling to a multiple of the size, then exact halvings, keeps aliasing low at a
     # cost that does not grow with the photo; INTER_AREA at an odd ratio is ten times slower.
-    for multiple, below in ((4, 1 / 8), (2, 1 / 2)):
-        if scale < below:
+    for multiple in (4, 2):
+        if multiple <= oversampling(scale):
             rgb = cv2.resize(rgb, (width * multiple, height * multiple))
     canvas = np.empty((padded_length(height), padded_length(width), 3), np.uint8)
     canvas[height:], canvas[:height, width:] = GREY_BYTE, GREY_BYTE

@@ -1,0 +1,146 @@
+"""The learned proposer, for a batch of pictures of any sizes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from handrot import ops
+from handrot.backend import Search
+from handrot.geometry import envelope
+from handrot.gpu.graphs import Graphs, bucket
+from handrot.gpu.pictures import Stack
+from handrot.gpu.transfers import upload
+from handrot.networks.engine import Engine
+from handrot.networks.layers import GREY_BYTE
+from handrot.networks.proposer import decode_windows, flatten_levels, window_anchors
+from handrot.ops._cuda import launch
+from handrot.presets import PROPOSAL_OVERLAP
+from handrot.proposals.canvas import TILE, oversampling, padded_length, scaled_size, tile_spans
+from handrot.proposals.learned import Windows, score_levels
+
+CANVAS_SIDES = (96, 160, 192, 256, 320, 480, 640, 768, 1024, 1440, 1920, TILE)
+CANVAS_COUNTS = (1, 4, 16, 32)
+MOST_CANVAS_PIXELS = 3 * TILE * TILE
+_WINDOWS_A_PROPOSAL = 4
+_FEWEST_WINDOWS = 2048
+
+
+class _View(NamedTuple):
+    """One tile, at one scale, of some pictures of one size."""
+
+    pixels: Tensor
+    slots: list[int]
+    """Each picture's row in the batch's list of candidates."""
+    scale: float
+    rows: tuple[slice, slice]
+    columns: tuple[slice, slice]
+
+    def frame(self) -> list[float]:
+        """The canvas's origin and the corners of the part that it answers for, and the scale."""
+        (rows, own_rows), (columns, own_columns) = self.rows, self.columns
+        corners = own_columns.start, own_rows.start, own_columns.stop, own_rows.stop
+        return [columns.start, rows.start, *corners, self.scale]
+
+
+class FirstStage:
+    def __init__(self, engine: Engine, windows: Windows, search: Search, graphs: Graphs) -> None:
+        self._engine, self._windows, self._search, self._graphs = engine, windows, search, graphs
+        self._anchors = cache(window_anchors)
+        self._best_windows = max(_FEWEST_WINDOWS, _WINDOWS_A_PROPOSAL * search.preset.max_proposals)
+
+    def __call__(self, stacks: Sequence[Stack]) -> Tensor:
+        """(pictures, max_proposals, 6) boxes and scores, best first, then rows of NaN."""
+        device = stacks[0].pixels.device
+        count = sum(len(stack.places) for stack in stacks)
+        tilings = [list(self._tiles(*stack.pixels.shape[2:])) for stack in stacks]
+        depth = max(map(len, tilings))
+        views: dict[tuple[int, ...], list[_View]] = defaultdict(list)
+        for stack, tiles in zip(stacks, tilings, strict=True):
+            for index, (scale, *spans) in enumerate(tiles):
+                shape = tuple(bucket(tile.stop - tile.start, CANVAS_SIDES) for tile, _ in spans)
+                slots = [place * depth + index for place in stack.places]
+                views[shape].append(_View(stack.pixels, slots, scale, *spans))
+
+        candidates = torch.full((count * depth, self._best_windows, 6), math.nan, device=device)
+        for shape, alike in views.items():
+            most = max(n for n in CANVAS_COUNTS if n * math.prod(shape) <= MOST_CANVAS_PIXELS)
+            for group in _regrouped(alike, most):
+                slots = np.array([slot for view in group for slot in view.slots])
+                frames = np.array([view.frame() for view in group for _ in view.slots], np.float32)
+                best = self._graphs.run(
+                    self._scan,
+                    bucket(len(slots), CANVAS_COUNTS),
+                    _canvases(group, shape),
+                    upload(frames, device),
+                )
+                candidates[:, : best.size(1)].index_copy_(0, upload(slots, device), best)
+        return self._suppress(candidates.view(count, -1, 6))
+
+    def _tiles(
+        self, height: int, width: int
+    ) -> Iterator[tuple[float, tuple[slice, slice], tuple[slice, slice]]]:
+        for scale in self._search.preset.scales(height, width, self._search.min_hand_size):
+            lengths = map(padded_length, scaled_size(height, width, scale))
+            for rows, columns in product(*map(tile_spans, lengths)):
+                yield scale, rows, columns
+
+    def _scan(self, canvases: Tensor, frames: Tensor) -> Tensor:
+        """Each canvas's best windows, as boxes and scores. Those that do not count score NaN."""
+        preset = self._search.preset
+        pixels = canvases.permute(0, 3, 1, 2)
+        outputs = flatten_levels(score_levels(self._engine, self._windows, pixels, preset.mirrored))
+        origin, low, high, scale = frames[:, None].split(2, -1)
+        anchors = self._anchors(*pixels.shape[2:], pixels.device)
+        centers = anchors[:, :2] + origin
+        anchors = torch.cat([centers, anchors[:, 2:].expand(len(pixels), -1, -1)], -1) / scale
+        scores = outputs[..., 0].sigmoid()
+        counts = ((centers > low) & (centers < high)).all(-1) & (scores > preset.proposal_floor)
+        found = [decode_windows(outputs, anchors), scores.masked_fill(~counts, math.nan)[..., None]]
+        if scores.size(1) <= self._best_windows:
+            return torch.cat(found, -1)
+        best = (scores * counts).topk(self._best_windows, sorted=False).indices
+        return torch.cat(found, -1).take_along_dim(best[..., None], 1)
+
+    def _suppress(self, candidates: Tensor) -> Tensor:
+        most = self._search.preset.max_proposals
+        kept = ops.nms_padded(envelope(candidates), candidates[..., 5], PROPOSAL_OVERLAP, most)
+        return take_kept(candidates, kept)
+
+
+def take_kept(rows: Tensor, kept: Tensor) -> Tensor:
+    """The (B, N, C) rows at `nms_padded`'s indices, and NaN for its padding."""
+    kept = kept[..., None]
+    return rows.take_along_dim(kept.clamp(min=0), 1).masked_fill_(kept < 0, math.nan)
+
+
+def _regrouped(views: list[_View], most: int) -> Iterator[list[_View]]:
+    """The same views, split where they must be, in groups of up to `most` canvases."""
+    group, room = [], most
+    for view in views:
+        while view.slots:
+            group.append(view._replace(pixels=view.pixels[:room], slots=view.slots[:room]))
+            view = view._replace(pixels=view.pixels[room:], slots=view.slots[room:])
+            room -= len(group[-1].slots)
+            if not room:
+                yield group
+                group, room = [], most
+    if group:
+        yield group
+
+
+def _canvases(views: list[_View], shape: tuple[int, ...]) -> Tensor:
+    """(N, H, W, 3): what `canvas.scaled_canvas` holds in each view's tile, and grey past it."""
+    counts = [len(view.slots) for view in views]
+    canvases = views[0].pixels.new_empty((sum(counts), *shape, 3))
+    for view, part in zip(views, canvases.split(counts), strict=True):
+        size = scaled_size(view.pixels.size(2), view.pixels.size(3), view.scale)
+        origin = view.rows[0].start, view.columns[0].start
+        launch("resize", view.pixels, part, *size, *origin, oversampling(view.scale), GREY_BYTE)
+    return canvases
