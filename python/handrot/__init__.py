@@ -16,8 +16,8 @@ _HOMES = {"Detector": "detector", "Hands": "hands", "ImageError": "images"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("handrot.ops")
+    if name in ("evaluation", "formats", "ops"):
+        return importlib.import_module(f"handrot.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"handrot.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'handrot' has no attribute {name!r}")

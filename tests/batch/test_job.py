@@ -169,6 +169,7 @@ def test_earlier_outputs_are_replaced_only_when_asked(options):
         ("photos", {"draw": "photos/b"}),
         ("photos", {"draw": "shortcut"}),
         ("photos", {"output": NAMES[0]}),
+        ("photos", {"draw": NAMES[0]}),
         (NAMES[0], {"draw": "photos/a"}),
         ("picture", {"output": "picture"}),
     ],
@@ -177,7 +178,7 @@ def test_inputs_are_never_replaced(path, options):
     Path("shortcut").symlink_to("photos")
     shutil.copy(NAMES[0], "picture")
     before = contents(".")
-    with pytest.raises((FileExistsError, ValueError)):
+    with pytest.raises((OSError, ValueError)):
         run(path, overwrite=True, **options)
     assert contents(".") == before
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from handrot.batch.sources import OUTPUT_MARK, Source, is_output_folder, location_of
 from handrot.images import IMAGE_SUFFIXES, write_image
+from handrot.video import VIDEO_SUFFIXES
 
 
 class PictureFolders:
@@ -88,6 +89,9 @@ class PictureFolders:
 def claim_folder(folder: Path, input_paths: Sequence[str]) -> None:
     """Mark an output folder that lies inside an input folder, so that later walks leave it out."""
     place = folder.resolve()
+    looks_like_a_file = folder.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    if not place.is_dir() and (place.exists() or looks_like_a_file):
+        raise NotADirectoryError(f"--draw and --crops take a folder, got {folder}")
     inputs = [Path(path).resolve() for path in input_paths if Path(path).is_dir()]
     if place in inputs:
         raise FileExistsError(f"{folder} is one of the inputs; choose another folder")

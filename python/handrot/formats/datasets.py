@@ -85,7 +85,8 @@ def _read_folder(folder: Path, split: str | None, images: Path | None) -> list[L
         return [frame for file in outlines for frame in read_egohands(file)]
     if labelled := _read_file_per_image(folder, files, images, _class_names_near(folder)):
         return labelled
-    tables = [file for file in files if file.suffix.lower() in _SINGLE_FILE_READERS]
+    # JSON Lines count only when named: in a folder they are more likely results than labels.
+    tables = [file for file in files if file.suffix.lower() in (".json", ".csv", ".tsv")]
     if len(tables) == 1:
         return _read_file(tables[0], split, images)
     if tables:

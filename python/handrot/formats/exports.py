@@ -51,6 +51,8 @@ def export(
         return
     if copy_images:
         raise ValueError(f"{format} is one file, which names the images where they are")
+    if path.is_dir():
+        raise IsADirectoryError(f"{format} is one file, and {path} is a folder")
     if any(Path(result.image).resolve() == path.resolve() for result in results):
         raise FileExistsError(f"{path} is one of the images")
     _refuse_existing([path], overwrite)
