@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from handrot import Detector
-from handrot.parallel import usable_cores
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.images import to_rgb
+from handrot.parallel import usable_cores
 
 ORDINARY, TWELVE_MEGAPIXELS = (640, 480), (4000, 3000)
 

@@ -44,20 +44,19 @@ def oxford(root, images):
     return root
 
 
-def dota(root, images):
+def _text_files(root, images, folder, line_of):
     for name, boxes in images.items():
         blank_image(root / "images" / f"{name}.jpg")
-        lines = [f"{joined(corners_of(box))} hand 0\n" for box in boxes]
-        write(root / "labelTxt" / f"{name}.txt", "".join(lines))
+        write(root / folder / f"{name}.txt", "".join(line_of(corners_of(box)) for box in boxes))
     return root
+
+
+def dota(root, images):
+    return _text_files(root, images, "labelTxt", lambda corners: f"{joined(corners)} hand 0\n")
 
 
 def yolo_obb(root, images):
-    for name, boxes in images.items():
-        blank_image(root / "images" / f"{name}.jpg")
-        lines = [f"0 {joined(corners_of(box) / (WIDTH, HEIGHT))}\n" for box in boxes]
-        write(root / "labels" / f"{name}.txt", "".join(lines))
-    return root
+    return _text_files(root, images, "labels", lambda xy: f"0 {joined(xy / (WIDTH, HEIGHT))}\n")
 
 
 def rotated_csv(root, images):

@@ -145,6 +145,14 @@ def test_yolo_splits_are_never_mixed(tmp_path, layout, entry):
         np.testing.assert_allclose(sample.upright_xyxy, [[0, 0, 40, 20]], atol=1e-9)
 
 
+def test_a_yolo_split_may_be_a_list_of_images(tmp_path):
+    files.yolo_obb(tmp_path, {"a": [BOX], "b": [BOX, BOX]})
+    write(tmp_path / "val.txt", "data/images/b.jpg\n")
+    write(tmp_path / "data.yaml", "path: .\ntrain: train.txt\nval: val.txt\nnames: {0: hand}")
+    (sample,) = read_dataset(tmp_path, split="val")
+    np.testing.assert_allclose(sample.boxes, [BOX, BOX])
+
+
 def hand_keypoints(degrees):
     """A fan of fingers about (100, 50), whose middle one points at `degrees`."""
     turns = np.radians(degrees + np.repeat([-40, -15, 0, 15, 30], 4))

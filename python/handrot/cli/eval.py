@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from handrot.parallel import usable_cores
 from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.cli.options import add_detector_options, build_detector
 from handrot.evaluation import Report, evaluate, saved_detections
 from handrot.formats import Sample
 from handrot.hands import Hands
+from handrot.parallel import usable_cores
 
 _CAPTIONS = {
     "ap": "AP, all hands",

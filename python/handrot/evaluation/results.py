@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
 
 from handrot.formats import DatasetError, Sample, read_results
-from handrot.formats.readers.locate import closest_paths, name_parts
+from handrot.formats.readers.locate import NameIndex
 from handrot.hands import Hands
 
 
@@ -18,23 +16,16 @@ def saved_detections(path: str | os.PathLike[str], samples: Sequence[Sample]) ->
     Images go by file name, without the suffix if need be, and then by their folders, so the
     dataset may have moved. Lines about other images are left out.
     """
-    by_name = defaultdict(list)
-    for result in read_results(path):
-        image = PurePosixPath(*name_parts(os.fspath(result.image)))
-        by_name[image.name].append((Path(image), result.hands))
-        if image.suffix:
-            by_name[image.stem].append((Path(image), result.hands))
-
+    lines = NameIndex((os.fspath(result.image), result) for result in read_results(path))
     detections, missing, claimed = [], [], set()
     for sample in samples:
-        image = PurePosixPath(*name_parts(sample.image.name))
-        lines = by_name.get(image.name) or by_name.get(image.stem, [])
-        closest = closest_paths(sample.image.absolute(), [name for name, _ in lines])
+        image = sample.image.absolute()
+        closest = lines.closest(image) or lines.closest(image.with_suffix(""))
         if len(closest) > 1:
             raise DatasetError(f"{path} has {len(closest)} lines that could be {sample.image}")
         if closest and closest[0] not in claimed:
             claimed.add(closest[0])
-            detections.append(dict(lines)[closest[0]])
+            detections.append(closest[0].hands)
         else:
             missing.append(sample.image)
     if missing:

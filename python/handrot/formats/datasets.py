@@ -11,7 +11,7 @@ from handrot.formats.readers.coco import read_coco
 from handrot.formats.readers.dota_yolo import read_text_labels
 from handrot.formats.readers.json_lines import read_json_lines
 from handrot.formats.readers.labels import Labelled, to_samples
-from handrot.formats.readers.locate import name_parts
+from handrot.formats.readers.locate import ImageLocator, name_parts
 from handrot.formats.readers.matlab import read_egohands, read_oxford
 from handrot.formats.readers.table import read_table
 from handrot.formats.sample import DatasetError, Sample
@@ -219,15 +219,33 @@ def _read_yolo_yaml(path: Path, split: str | None) -> list[Labelled]:
     for entry in splits[split] if isinstance(splits[split], list) else [splits[split]]:
         relative = str(entry).replace("\\", "/")
         # Roboflow writes "../train/images" for a folder that lies beside the file.
-        places = [
-            path.parent / str(content.get("path") or "") / relative,
-            path.parent / relative.removeprefix("../"),
-        ]
-        folder = next((place for place in reversed(places) if place.is_dir()), None)
-        if folder is None:
-            raise DatasetError(f"{path}: {split} is {entry!r}, which is not a folder")
-        found = _read_file_per_image(folder, _files_under(folder), None, _class_names(path))
-        if not found:
-            raise DatasetError(f"{path}: no label file matches an image in {folder}")
-        labelled += found
+        places = [path.parent / relative.removeprefix("../"), path.parent / relative]
+        if content.get("path"):
+            places.insert(0, path.parent / str(content["path"]) / relative)
+        place = next(filter(Path.exists, places), None)
+        if place is None:
+            raise DatasetError(f"{path}: {split} is {entry!r}, which does not exist")
+        read = _read_yolo_folder if place.is_dir() else _read_yolo_list
+        labelled += read(place, _class_names(path))
     return labelled
+
+
+def _read_yolo_folder(folder: Path, class_names: Mapping[int, str]) -> list[Labelled]:
+    labelled = _read_file_per_image(folder, _files_under(folder), None, class_names)
+    if not labelled:
+        raise DatasetError(f"no label file matches an image in {folder}")
+    return labelled
+
+
+def _read_yolo_list(path: Path, class_names: Mapping[int, str]) -> list[Labelled]:
+    """A text file that names one image a line."""
+    locate, listed = ImageLocator(path, None), set()
+    for place, line in numbered_lines(path):
+        with located(place):
+            listed.add(locate(line))
+    return [
+        (image, labels)
+        for folder in sorted({image.parent for image in listed})
+        for image, labels in _read_yolo_folder(folder, class_names)
+        if image in listed and image.parent == folder
+    ]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from PIL import ExifTags, Image
 
 from handrot.formats.text import to_number
 from handrot.images import find_images
+
+Value = TypeVar("Value")
 
 _LABEL_FOLDERS = {"annotations", "labels"}
 
@@ -41,16 +44,22 @@ def name_parts(name: str | Path) -> tuple[str, ...]:
     return tuple(part for part in text.split("/") if part not in ("", ".", ".."))
 
 
-def closest_paths(name: str | Path, candidates: list[Path]) -> list[Path]:
-    """The candidates whose folders end most like those of `name`."""
-    wanted = name_parts(name)[-2::-1]
+class NameIndex(Generic[Value]):
+    """Finds files by how their paths end, so that it does not matter where they have moved."""
 
-    def shared_folders(path: Path) -> int:
-        pairs = list(zip(wanted, name_parts(path)[-2::-1], strict=False))
-        return next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    def __init__(self, named: Iterable[tuple[str | Path, Value]]) -> None:
+        self._by_ending: dict[tuple[str, ...], list[Value]] = defaultdict(list)
+        for name, value in named:
+            *folders, file = name_parts(name) or ("",)
+            for spelling in {file, file.rpartition(".")[0] or file}:
+                for start in range(len(folders) + 1):
+                    self._by_ending[(*folders[start:], spelling)].append(value)
 
-    best = max(map(shared_folders, candidates), default=0)
-    return [path for path in candidates if shared_folders(path) == best]
+    def closest(self, name: str | Path) -> list[Value]:
+        """Those with this file name, or this stem, that share the most folders with `name`."""
+        parts = name_parts(name)
+        endings = (parts[start:] for start in range(len(parts)))
+        return next(filter(None, map(self._by_ending.get, endings)), [])
 
 
 class ImageLocator:
@@ -63,12 +72,8 @@ class ImageLocator:
         self.root = images or (folder.parent if folder.name.lower() in _LABEL_FOLDERS else folder)
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for image in find_images(self.root):
-            index[name_parts(image.name)[0]].append(image)
-            index[name_parts(image.stem)[0]].append(image)
-        return index
+    def _index(self) -> NameIndex[Path]:
+        return NameIndex((image, image) for image in find_images(self.root))
 
     def __call__(self, name: str) -> Path:
         if not name_parts(name):
@@ -78,7 +83,7 @@ class ImageLocator:
                 return folder / name
         if self.may_use_working_folder and Path(name).parent.name and Path(name).is_file():
             return Path(name)
-        found = closest_paths(name, self._by_name.get(name_parts(name)[-1], []))
+        found = self._index.closest(name)
         if len(found) > 1:  # instances_val2017.json goes with the folder val2017
             found = [path for path in found if path.parent.name in self.label_file.stem] or found
         if len(found) == 1:
