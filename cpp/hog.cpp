@@ -37,8 +37,9 @@ class HogScanner {
         cell_stride_(round_up(columns_ + 1, L) + 2 * L),
         pixels_((cell + 2) * channels_ * pixel_stride_),
         votes_(pixel_stride_),
-        magnitudes_(kTile * cell),
-        targets_(kTile * cell),
+        band_rows_(cell + 2),
+        magnitudes_(2 * kTile * cell),
+        targets_(2 * kTile * cell),
         horizontal_shares_(cell),
         spans_(kHogBins * kTile),
         histograms_(3 * kHogBins * cell_stride_),
@@ -98,28 +99,28 @@ class HogScanner {
         read_pixel_row(images_, image_, y, pixel_row(y), pixel_stride_);
       }
       next_pixel_row_ = last + 1;
+      for (int64_t y = first - 1; y <= last; ++y) band_rows_[y - first + 1] = pixel_row(y);
     }
     Floats carried[kHogBins][2] = {};
     for (int64_t span = 0; span <= columns_; span += kTile) {
       const int count = lesser<int64_t>(kTile, columns_ + 1 - span);
-      for (int64_t y = first; y < last; ++y) {
-        channels_ == 1 ? find_gradients<false>(y, span, count)
-                       : find_gradients<true>(y, span, count);
-        (this->*vote_)(hog_share(y - start, cell_), count);
+      // Voting runs a row behind, so that it never waits for the gradients just before it.
+      for (int64_t y = first; y <= last && first < last; ++y) {
+        if (y < last) (this->*find_gradients_)(&band_rows_[y - first], y % 2, span, count);
+        if (y > first) (this->*vote_)(hog_share(y - 1 - start, cell_), (y - 1) % 2, count);
       }
       fold_spans(band, span, count, carried);
     }
   }
 
   template <bool Colour>
-  __attribute__((noinline)) void find_gradients(int64_t y, int64_t span, int count) {
+  void find_gradients(const float* const* rows, int64_t half, int64_t span, int count) {
     const int64_t left = span * cell_ - (cell_ + 1) / 2, length = count * cell_;
     const int64_t channels = channels_, stride = pixel_stride_;
-    const float *above = pixel_row(y - 1) + left, *here = pixel_row(y) + left;
-    const float* below = pixel_row(y + 1) + left;
+    const float *above = rows[0] + left, *here = rows[1] + left, *below = rows[2] + left;
     const int32_t* votes = &votes_[margin_ + left];
-    float* magnitudes = magnitudes_.data();
-    int32_t* targets = targets_.data();
+    float* magnitudes = &magnitudes_[half * kTile * cell_];
+    int32_t* targets = &targets_[half * kTile * cell_];
     for (int64_t x = 0; x < length; x += L) {
       Floats gx = load(here + x + 1) - load(here + x - 1), gy = load(below + x) - load(above + x);
       Floats strength = gx * gx + gy * gy;
@@ -140,13 +141,13 @@ class HogScanner {
   // Successive updates go to different spans, so that none waits for the one before.
   // Common cell sizes are constants, which leaves four instructions a pixel; 0 stands for any.
   template <int Cell>
-  void vote(float down, int count) {
+  void vote(float down, int64_t half, int count) {
     const int64_t cell = Cell ? Cell : cell_;
     const Shares vertical{1 - down, 1 - down, down, down};
     for (int64_t phase = 0; phase < cell; ++phase) {
       const Shares shares = horizontal_shares_[phase] * vertical;
-      const float* magnitude = &magnitudes_[phase];
-      const int32_t* target = &targets_[phase];
+      const float* magnitude = &magnitudes_[half * kTile * cell + phase];
+      const int32_t* target = &targets_[half * kTile * cell + phase];
       char* span = reinterpret_cast<char*>(spans_.data());
       for (int first = 0; first < count; first += kBatch) {
         HANDROT_UNROLL
@@ -239,19 +240,24 @@ class HogScanner {
   const bool dalal_triggs_;
   const int64_t channels_, height_, width_, rows_, columns_;
   const int64_t margin_, pixel_stride_, cell_stride_;
-  Buffer<float> pixels_;              // the rows that one band needs, in a ring
-  Buffer<int32_t> votes_;             // all ones for the columns that vote
-  Buffer<float> magnitudes_;          // for one pixel row of a tile
+  Buffer<float> pixels_;   // the rows that one band needs, in a ring
+  Buffer<int32_t> votes_;  // all ones for the columns that vote
+  Buffer<const float*> band_rows_;
+  Buffer<float> magnitudes_;          // for two pixel rows of a tile
   Buffer<int32_t> targets_;           // for the same pixels, the byte offset of their bin in spans_
   Buffer<Shares> horizontal_shares_;  // by phase
   Buffer<Shares> spans_;              // [bin][span of the tile]
   Buffer<float> histograms_;          // [cell row, in a ring][bin][column]
   Buffer<float> energies_, factors_;
-  void (HogScanner::* const vote_)(float, int) = cell_ == 8   ? &HogScanner::vote<8>
-                                                 : cell_ == 6 ? &HogScanner::vote<6>
-                                                 : cell_ == 4 ? &HogScanner::vote<4>
-                                                 : cell_ == 3 ? &HogScanner::vote<3>
-                                                              : &HogScanner::vote<0>;
+  void (HogScanner::* const find_gradients_)(const float* const*, int64_t, int64_t,
+                                             int) = channels_ == 1
+                                                        ? &HogScanner::find_gradients<false>
+                                                        : &HogScanner::find_gradients<true>;
+  void (HogScanner::* const vote_)(float, int64_t, int) = cell_ == 8   ? &HogScanner::vote<8>
+                                                          : cell_ == 6 ? &HogScanner::vote<6>
+                                                          : cell_ == 4 ? &HogScanner::vote<4>
+                                                          : cell_ == 3 ? &HogScanner::vote<3>
+                                                                       : &HogScanner::vote<0>;
   int64_t image_ = 0, next_pixel_row_ = 0;
 };
 

@@ -33,8 +33,11 @@ static void transpose_matrix(const T* from, int64_t from_stride, T* to, int64_t 
                              int64_t rows, int64_t columns, OnTile on_tile = {}) {
   constexpr int64_t L = kLanes<T>;
   const int tile_rows = lesser(rows, L), tile_columns = lesser(columns, L);
-  for (int64_t i = 0; i < rows; i += L) {
-    for (int64_t j = 0; j < columns; j += L) {
+  // One odd row or column, as 7x7 maps have, is not worth a tile.
+  const int64_t tiled_rows = rows - (rows > L && rows % L == 1),
+                tiled_columns = columns - (columns > L && columns % L == 1);
+  for (int64_t i = 0; i < tiled_rows; i += L) {
+    for (int64_t j = 0; j < tiled_columns; j += L) {
       on_tile();
       // The last tile overlaps its neighbour rather than hang over the edge.
       const int64_t row = lesser(i, rows - tile_rows), column = lesser(j, columns - tile_columns);
@@ -46,6 +49,14 @@ static void transpose_matrix(const T* from, int64_t from_stride, T* to, int64_t 
         transpose_tile(source, from_stride, target, to_stride, tile_rows, tile_columns);
       }
     }
+  }
+  if (tiled_rows < rows) {
+    for (int64_t j = 0; j < columns; ++j)
+      to[j * to_stride + tiled_rows] = from[tiled_rows * from_stride + j];
+  }
+  if (tiled_columns < columns) {
+    for (int64_t i = 0; i < rows; ++i)
+      to[tiled_columns * to_stride + i] = from[i * from_stride + tiled_columns];
   }
 }
 

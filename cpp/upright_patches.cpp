@@ -1,5 +1,5 @@
-// A row of samples goes through three loops: vectors find each sample's pixels and weights, scalar
-// moves fetch the pixels (quicker than gather instructions on most CPUs), and vectors blend them.
+// A vector holds one sample of each of several neighbouring patch pixels. All of their samples are
+// taken before moving on, which keeps the reads close together however much the patch shrinks.
 #include <stdexcept>
 
 #include "buffer.h"
@@ -13,170 +13,218 @@ namespace {
 
 constexpr int L = kLanes<float>;
 
-template <class Pixel>
-class PatchSampler {
+// The four pixels around each sample: up-left, up-right, down-left, down-right.
+struct Sites {
+  Ints left, top;
+  Floats weights[4];
+};
+
+class SiteFinder {
  public:
-  PatchSampler(const Tensor& images, const Tensor& patches, float fill)
-      : channels_(images.size[1]),
-        height_(images.size[2]),
-        width_(images.size[3]),
-        channel_stride_(images.stride[1]),
-        row_stride_(height_ > 1 ? images.stride[2] : 0),
-        column_stride_(width_ > 1 ? images.stride[3] : 0),
-        size_(patches.size[3]),
-        vectors_(ceil_div(size_, L)),
-        patches_(patches),
-        fill_(fill),
-        packed_rgb_(sizeof(Pixel) == 1 && channels_ == 3 && channel_stride_ == 1 &&
-                    column_stride_ == 3 && row_stride_ >= 2 &&
-                    height_ * row_stride_ + 3 * width_ < INT32_MAX &&
-                    __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__),
-        corners_(2 * vectors_),
-        weights_(4 * vectors_),
-        fetched_(4 * vectors_),
-        sums_(channels_ * vectors_) {
-    fetched_.clear();
+  explicit SiteFinder(const Tensor& images)
+      : last_x_(greater<int64_t>(images.size[3] - 2, 0)),
+        last_y_(greater<int64_t>(images.size[2] - 2, 0)),
+        // An image one pixel across has no second pixel: put it out of reach.
+        next_x_(images.size[3] > 1 ? 1 : INFINITY),
+        next_y_(images.size[2] > 1 ? 1 : INFINITY) {}
+
+  template <bool Inside>
+  __attribute__((always_inline)) Sites find(Floats x, Floats y) const {
+    Sites sites;
+    sites.left = to_ints(Inside ? x : pair_start(x, last_x_));
+    sites.top = to_ints(Inside ? y : pair_start(y, last_y_));
+    const Floats dx = x - to_floats(sites.left), dy = y - to_floats(sites.top);
+    const Floats across[2] = {Inside ? 1 - dx : tent(dx), Inside ? dx : tent(dx - next_x_)};
+    const Floats down[2] = {Inside ? 1 - dy : tent(dy), Inside ? dy : tent(dy - next_y_)};
+    for (int t = 0; t < 4; ++t) sites.weights[t] = across[t % 2] * down[t / 2];
+    return sites;
   }
 
-  void write_row(const Pixel* image, const PatchGrid& grid, int64_t row, Pixel* patch) {
-    sums_.clear();
-    for (int j = 0; j < grid.samples_down; ++j) {
-      const float down = float(row) + sample_offset(j, grid.samples_down);
-      for (int i = 0; i < grid.samples_across; ++i) {
-        const float across = sample_offset(i, grid.samples_across);
-        locate(grid.origin_x + down * grid.down_x + across * grid.across_x,
-               grid.origin_y + down * grid.down_y + across * grid.across_y, grid.across_x,
-               grid.across_y);
-        packed_rgb_ ? add_packed_rgb(image) : add_any_layout(image);
-      }
-    }
-    write_means(1.0f / float(grid.samples_across * grid.samples_down),
-                patch + row * patches_.stride[2]);
+  // Whether a patch row, with the lanes past its end, stays clear of the image's edges by more than
+  // any rounding error.
+  bool is_inside(const PatchGrid& grid, float row, float columns) const {
+    const auto fits = [&](float origin, float across, float down, float last) {
+      const float start = origin + row * down, reach = columns * across;
+      const float slack =
+          fabsf(down) + 1e-5f * (fabsf(origin) + fabsf(row * down) + fabsf(down) + fabsf(reach));
+      return start + lesser(reach, 0.0f) - slack > 0 && start + greater(reach, 0.0f) + slack < last;
+    };
+    return fits(grid.origin_x, grid.across_x, grid.down_x, last_x_) &&
+           fits(grid.origin_y, grid.across_y, grid.down_y, last_y_);
   }
 
  private:
-  void locate(float start_x, float start_y, float step_x, float step_y) {
-    const float last_x = greater<int64_t>(width_ - 2, 0), last_y = greater<int64_t>(height_ - 2, 0);
-    // An image one pixel across has no second pixel: put it out of reach.
-    const float next_x = width_ > 1 ? 1 : INFINITY, next_y = height_ > 1 ? 1 : INFINITY;
-    const int64_t vectors = vectors_;
-    const bool packed_rgb = packed_rgb_;
-    const int32_t row_stride = packed_rgb ? row_stride_ : 0;
-    Ints* corners = corners_.data();
-    Floats* weights = weights_.data();
-    Floats column = to_floats(lane_numbers());
-    for (int64_t v = 0; v < vectors; ++v, column += float(L), weights += 4) {
-      const Floats x = multiply_add(column, splat(step_x), splat(start_x));
-      const Floats y = multiply_add(column, splat(step_y), splat(start_y));
-      const Ints left = to_ints(pair_start(x, last_x)), top = to_ints(pair_start(y, last_y));
-      corners[v] = packed_rgb ? top * row_stride + left * 3 : left;
-      corners[vectors + v] = top;
-      const Floats dx = x - to_floats(left), dy = y - to_floats(top);
-      const Floats across[2] = {tent(dx), tent(dx - next_x)},
-                   down[2] = {tent(dy), tent(dy - next_y)};
-      for (int t = 0; t < 4; ++t) weights[t] = across[t % 2] * down[t / 2];
-    }
+  const float last_x_, last_y_, next_x_, next_y_;
+};
+
+// Reads uint8 pixels whose three channels lie together.
+class PackedRgb {
+ public:
+  using Pixel = uint8_t;
+  static constexpr int kChannels = 3;
+
+  static bool suits(const Tensor& images) {
+    return images.dtype == DType::kUInt8 && images.size[1] == 3 && images.stride[1] == 1 &&
+           images.stride[3] == 3 && images.size[2] > 1 && images.size[3] > 1 &&
+           images.stride[2] >= 2 &&
+           images.size[2] * images.stride[2] + 3 * images.size[3] < INT32_MAX &&
+           __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
   }
+
+  PackedRgb(const Tensor& images, const Tensor&) : row_stride_(images.stride[2]) {}
+
+  // Replaces `left` with the byte offset of the up-left pixel.
+  void prepare(Sites& sites) const { sites.left = sites.top * row_stride_ + sites.left * 3; }
 
   // Eight bytes hold a pair of pixels. The upper pair is read with the two bytes after it and the
   // lower pair with the two before, so neither read leaves the image.
-  void add_packed_rgb(const void* image) {
-    const int64_t vectors = vectors_;
-    const char *upper_row = static_cast<const char*>(image),
-               *lower_row = upper_row + row_stride_ - 2;
-    const uint32_t* offsets = reinterpret_cast<const uint32_t*>(corners_.data());
-    using Words = Vec<uint32_t>;
-    const Floats fill = splat(fill_), *weights = weights_.data();
-    Floats* sums = sums_.data();
-    for (int64_t v = 0; v < vectors; ++v, weights += 4, offsets += L) {
-      Words first[2], second[2];
-      gather_eight_bytes({upper_row, lower_row}, offsets, first);
-      gather_eight_bytes({upper_row, lower_row}, offsets + L / 2, second);
-      const Words words[4] = {
-          shuffle<Alternate<0>>(first[0], second[0]), shuffle<Alternate<1>>(first[0], second[0]),
-          shuffle<Alternate<0>>(first[1], second[1]), shuffle<Alternate<1>>(first[1], second[1])};
-      const Floats covered = (weights[0] + weights[1] + weights[2] + weights[3]) * fill;
-      const Ints levels[3][4] = {
-          {byte_of<0>(words[0]), byte_of<3>(words[0]), byte_of<2>(words[2]), byte_of<1>(words[3])},
-          {byte_of<1>(words[0]), byte_of<0>(words[1]), byte_of<3>(words[2]), byte_of<2>(words[3])},
-          {byte_of<2>(words[0]), byte_of<1>(words[1]), byte_of<0>(words[3]), byte_of<3>(words[3])}};
-      HANDROT_UNROLL
-      for (int channel = 0; channel < 3; ++channel) {
-        Floats sum = -covered;
-        for (int t = 0; t < 4; ++t)
-          sum = multiply_add(to_floats(levels[channel][t]), weights[t], sum);
-        sums[channel * vectors + v] += sum;
-      }
+  __attribute__((always_inline)) void read(const Pixel* image, const Sites& sites,
+                                           Floats (&values)[3][4]) const {
+    const char* upper = reinterpret_cast<const char*>(image);
+    const uint32_t* offsets = reinterpret_cast<const uint32_t*>(&sites.left);
+    Vec<uint32_t> first[2], second[2], words[4];
+    gather_eight_bytes({upper, upper + row_stride_ - 2}, offsets, first);
+    gather_eight_bytes({upper, upper + row_stride_ - 2}, offsets + L / 2, second);
+    for (int row = 0; row < 2; ++row) {
+      words[2 * row] = shuffle<Alternate<0>>(first[row], second[row]);
+      words[2 * row + 1] = shuffle<Alternate<1>>(first[row], second[row]);
     }
+    const Ints levels[3][4] = {
+        {byte_of<0>(words[0]), byte_of<3>(words[0]), byte_of<2>(words[2]), byte_of<1>(words[3])},
+        {byte_of<1>(words[0]), byte_of<0>(words[1]), byte_of<3>(words[2]), byte_of<2>(words[3])},
+        {byte_of<2>(words[0]), byte_of<1>(words[1]), byte_of<0>(words[3]), byte_of<3>(words[3])}};
+    HANDROT_UNROLL
+    for (int i = 0; i < 12; ++i) values[i / 4][i % 4] = to_floats(levels[i / 4][i % 4]);
   }
 
-  void add_any_layout(const Pixel* image) {
-    const int64_t vectors = vectors_, size = size_, padded = vectors * L;
-    const int64_t right = column_stride_, down = row_stride_;
-    const int32_t *left = reinterpret_cast<const int32_t*>(corners_.data()), *top = left + padded;
-    // Integers are converted a vector at a time.
-    using Fetched = std::conditional_t<sizeof(Pixel) == 1, int32_t, float>;
-    Fetched* fetched = reinterpret_cast<Fetched*>(fetched_.data());
-    const Floats fill = splat(fill_), *weights = weights_.data();
-    for (int64_t channel = 0; channel < channels_; ++channel) {
-      const Pixel* plane = image + channel * channel_stride_;
-      for (int64_t i = 0; i < size; ++i) {
-        const Pixel* corner =
-            plane + load_as<int32_t>(top + i) * down + load_as<int32_t>(left + i) * right;
-        for (int t = 0; t < 4; ++t)
-          store(fetched + t * padded + i, Fetched(corner[t / 2 * down + t % 2 * right]));
-      }
-      Floats* sums = &sums_[channel * vectors];
-      for (int64_t v = 0; v < vectors; ++v) {
-        Floats sum = sums[v];
-        for (int t = 0; t < 4; ++t) {
-          const Floats value =
-              __builtin_convertvector(load(fetched + t * padded + v * L), Floats) - fill;
-          const Floats weight = weights[4 * v + t];
-          // A NaN pixel must not reach samples that give it no weight.
-          sum = weight > 0.0f ? multiply_add(value, weight, sum) : sum;
-        }
-        sums[v] = sum;
-      }
-    }
+  __attribute__((always_inline)) void write(const Floats (&means)[3], Pixel* out, int count) const {
+    const Ints pixels = to_ints(means[0]) | to_ints(means[1]) << 8 | to_ints(means[2]) << 16;
+    store_three_bytes_each(out, pixels, count);
   }
 
-  void write_means(float scale, Pixel* out) {
-    const int64_t vectors = vectors_, size = size_, step = patches_.stride[3];
-    const Floats offset = splat(sizeof(Pixel) == 1 ? fill_ + 0.5f : fill_);
-    const auto mean = [&](int64_t channel, int64_t v) {
-      return multiply_add(sums_[channel * vectors + v], splat(scale), offset);
-    };
-    if (packed_rgb_) {
-      Ints* pixels = corners_.data();
-      for (int64_t v = 0; v < vectors; ++v) {
-        pixels[v] = to_ints(mean(0, v)) | to_ints(mean(1, v)) << 8 | to_ints(mean(2, v)) << 16;
-      }
-      const char* from = reinterpret_cast<const char*>(pixels);
-#pragma GCC unroll 8
-      for (int64_t i = 0; i < size - 1; ++i) memcpy(out + 3 * i, from + 4 * i, 4);
-      memcpy(out + 3 * (size - 1), from + 4 * (size - 1), 3);
-      return;
-    }
-    for (int64_t channel = 0; channel < channels_; ++channel) {
-      Floats* means = &sums_[channel * vectors];
-      for (int64_t v = 0; v < vectors; ++v) means[v] = mean(channel, v);
-      const float* from = reinterpret_cast<const float*>(means);
-      Pixel* to = out + channel * patches_.stride[1];
-      for (int64_t i = 0; i < size; ++i) to[i * step] = Pixel(from[i]);
-    }
-  }
-
-  const int64_t channels_, height_, width_, channel_stride_, row_stride_, column_stride_, size_,
-      vectors_;
-  const Tensor& patches_;
-  const float fill_;
-  const bool packed_rgb_;
-  Buffer<Ints> corners_;    // each sample's up-left pixel: columns then rows, or offsets if packed
-  Buffer<Floats> weights_;  // of its four pixels
-  Buffer<Ints> fetched_;
-  Buffer<Floats> sums_;  // [channel][column], less the fill
+ private:
+  const int32_t row_stride_;
 };
+
+// Reads Channels channels with any strides.
+template <class T, int Channels>
+class Strided {
+ public:
+  using Pixel = T;
+  static constexpr int kChannels = Channels;
+
+  Strided(const Tensor& images, const Tensor& patches)
+      : channel_(images.stride[1]),
+        down_(images.size[2] > 1 ? images.stride[2] : 0),
+        right_(images.size[3] > 1 ? images.stride[3] : 0),
+        out_channel_(patches.stride[1]),
+        out_right_(patches.stride[3]) {}
+
+  void prepare(Sites&) const {}
+
+  __attribute__((always_inline)) void read(const Pixel* image, const Sites& sites,
+                                           Floats (&values)[Channels][4]) const {
+    // Integers are converted a vector at a time.
+    std::conditional_t<sizeof(Pixel) == 1, int32_t, float> fetched[Channels][4][L];
+    for (int i = 0; i < L; ++i) {
+      const Pixel* corner = image + sites.top[i] * down_ + sites.left[i] * right_;
+      for (int c = 0; c < Channels; ++c, corner += channel_) {
+        for (int t = 0; t < 4; ++t) fetched[c][t][i] = corner[t / 2 * down_ + t % 2 * right_];
+      }
+    }
+    for (int c = 0; c < Channels; ++c) {
+      for (int t = 0; t < 4; ++t) {
+        values[c][t] = convert<Floats>(load(fetched[c][t]));
+        // A NaN pixel must not reach samples that give it no weight.
+        if (sizeof(Pixel) > 1) values[c][t] = sites.weights[t] > 0.0f ? values[c][t] : Floats{};
+      }
+    }
+  }
+
+  __attribute__((always_inline)) void write(const Floats (&means)[Channels], Pixel* out,
+                                            int count) const {
+    for (int c = 0; c < Channels; ++c, out += out_channel_) {
+      for (int i = 0; i < count; ++i) out[i * out_right_] = Pixel(means[c][i]);
+    }
+  }
+
+ private:
+  const int64_t channel_, down_, right_, out_channel_, out_right_;
+};
+
+// Finds a batch of sites, then reads them: one loop for both would spend its time waiting.
+template <bool Inside, class Layout, class Pixel>
+void sample_row(const Layout layout, const SiteFinder finder, const PatchGrid grid,
+                const Pixel* image, float row, float fill, Pixel* out, int64_t size,
+                int64_t out_stride) {
+  constexpr int kChannels = Layout::kChannels, kBatch = 32;
+  const int across_count = grid.samples_across, down_count = grid.samples_down;
+  const float across_step = 1 / float(across_count), down_step = 1 / float(down_count);
+  const float scale = across_step * down_step, rounding = sizeof(Pixel) == 1 ? 0.5f : 0;
+  Sites batch[kBatch];
+  Floats column = to_floats(lane_numbers());
+  // Lines are summed apart to keep rounding small. The last "channel" sums the weights.
+  Floats line[kChannels + 1] = {}, sums[kChannels + 1] = {};
+  int find_i = 0, find_j = 0, read_i = 0, read_j = 0;
+  for (int64_t left = ceil_div(size, L) * across_count * down_count; left > 0; left -= kBatch) {
+    const int count = lesser<int64_t>(left, kBatch);
+    for (int k = 0; k < count; ++k) {
+      const float down = row + (float(find_j) + 0.5f) * down_step;
+      const Floats across = column + (float(find_i) + 0.5f) * across_step;
+      batch[k] = finder.find<Inside>(
+          multiply_add(across, splat(grid.across_x), splat(grid.origin_x + down * grid.down_x)),
+          multiply_add(across, splat(grid.across_y), splat(grid.origin_y + down * grid.down_y)));
+      layout.prepare(batch[k]);
+      if (++find_i < across_count) continue;
+      find_i = 0;
+      if (++find_j == down_count) find_j = 0, column += float(L);
+    }
+    for (int k = 0; k < count; ++k) {
+      const Floats* weights = batch[k].weights;
+      Floats values[kChannels][4];
+      layout.read(image, batch[k], values);
+      HANDROT_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        const Floats* value = values[c];
+        line[c] += multiply_add(value[0], weights[0], value[1] * weights[1]) +
+                   multiply_add(value[2], weights[2], value[3] * weights[3]);
+      }
+      if (!Inside) line[kChannels] += weights[0] + weights[1] + weights[2] + weights[3];
+      if (++read_i < across_count) continue;
+      read_i = 0;
+      HANDROT_UNROLL
+      for (int c = 0; c <= kChannels; ++c) sums[c] += line[c], line[c] = Floats{};
+      if (++read_j < down_count) continue;
+      read_j = 0;
+      // Within the image, rounding errors must not let in a fill of NaN or infinity.
+      const Floats uncovered = Inside ? Floats{} : 1 - sums[kChannels] * scale;
+      const Floats offset = (uncovered > 1e-6f ? uncovered * fill : Floats{}) + rounding;
+      Floats means[kChannels];
+      HANDROT_UNROLL
+      for (int c = 0; c < kChannels; ++c) means[c] = multiply_add(sums[c], splat(scale), offset);
+      layout.write(means, out, lesser<int64_t>(L, size));
+      HANDROT_UNROLL
+      for (Floats& sum : sums) sum = Floats{};
+      if ((size -= L) > 0) out += L * out_stride;
+    }
+  }
+}
+
+// Writes rows top..bottom - 1 of the channels that start at `image` and `patch`.
+template <class Layout, class Pixel>
+void sample_rows(TensorRef images, TensorRef patches, const PatchGrid& grid, const Pixel* image,
+                 Pixel* patch, int64_t top, int64_t bottom, float fill) {
+  const Layout layout(images, patches);
+  const SiteFinder finder(images);
+  const int64_t size = patches.size[3];
+  for (int64_t row = top; row < bottom; ++row) {
+    const auto kernel = finder.is_inside(grid, row, round_up(size, L))
+                            ? sample_row<true, Layout, Pixel>
+                            : sample_row<false, Layout, Pixel>;
+    kernel(layout, finder, grid, image, row, fill, patch + row * patches.stride[2], size,
+           patches.stride[3]);
+  }
+}
 
 template <class Pixel>
 void sample(TensorRef images, TensorRef boxes, const int64_t* image_index, TensorRef patches,
@@ -194,11 +242,20 @@ void sample(TensorRef images, TensorRef boxes, const int64_t* image_index, Tenso
     samples += double(size * size) * grids[i].samples_across * grids[i].samples_down;
   }
   parallel_for(count * size, samples, threads, [&](int64_t begin, int64_t end) {
-    PatchSampler<Pixel> sampler(images, patches, fill);
     for_each_image(begin, end, size, [&](int64_t i, int64_t top, int64_t bottom) {
-      Pixel* patch = static_cast<Pixel*>(patches.data) + i * patches.stride[0];
-      for (int64_t row = top; row < bottom; ++row)
-        sampler.write_row(sources[i], grids[i], row, patch);
+      for (int64_t c = 0, channels = images.size[1]; c < channels;) {
+        const bool three = c + 3 <= channels;
+        auto kernel =
+            three ? sample_rows<Strided<Pixel, 3>, Pixel> : sample_rows<Strided<Pixel, 1>, Pixel>;
+        if constexpr (sizeof(Pixel) == 1) {
+          if (PackedRgb::suits(images)) kernel = sample_rows<PackedRgb, Pixel>;
+        }
+        Pixel* patch =
+            static_cast<Pixel*>(patches.data) + i * patches.stride[0] + c * patches.stride[1];
+        kernel(images, patches, grids[i], sources[i] + c * images.stride[1], patch, top, bottom,
+               fill);
+        c += three ? 3 : 1;
+      }
     });
   });
 }

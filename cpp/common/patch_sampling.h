@@ -24,7 +24,8 @@ HANDROT_INLINE float sample_offset(int32_t i, int32_t samples) {
 HANDROT_INLINE int32_t samples_per_pixel(double step, int64_t size) {
   constexpr double kMostSamplesPerSide = 8192;
   if (!(fabs(step) > 1)) return 1;
-  return int32_t(greater(ceil(lesser(fabs(step) * 0.85, kMostSamplesPerSide / double(size))), 2.0));
+  return int32_t(greater(
+      ceil(lesser(fabs(step) * 0.85, kMostSamplesPerSide / greater(double(size), 16.0))), 2.0));
 }
 
 // From cx, cy, w, h, degrees.

@@ -29,8 +29,7 @@ def with_gradient(op: Any, function: type[torch.autograd.Function]) -> Callable[
     """
     # The dispatcher leaves out trailing arguments that have their default value.
     defaults = tuple(argument.default_value for argument in op._schema.arguments)
-    # `Function.apply` first spends 20 microseconds on inspecting the signature.
-    apply_directly = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply_directly = _without_setup_context(function).apply
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -60,6 +59,19 @@ def without_gradient(op: Any, reason: str) -> Callable[..., Any]:
 
     call = with_gradient(op, Undifferentiable)
     return call
+
+
+def _without_setup_context(function: Any) -> Any:
+    """The older kind of Function: `torch.func` refuses it, but it saves 15 microseconds a call."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = function.forward(*arguments)
+        function.setup_context(ctx, arguments, output)
+        return output
+
+    methods = {"forward": forward, "backward": function.backward, "jvp": function.jvp}
+    namespace = {name: staticmethod(method) for name, method in methods.items()}
+    return type(function.__name__, (torch.autograd.Function,), namespace)
 
 
 def _is_differentiated(arguments: tuple[Any, ...]) -> bool:
