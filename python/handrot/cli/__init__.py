@@ -13,6 +13,7 @@ COMMANDS = {
     "convert": "turn results into COCO, YOLO-OBB, DOTA or CSV",
     "eval": "measure accuracy on a labelled dataset",
     "demo": "find the hands in a drawn scene and save the picture",
+    "bench": "time the ops and the detector on this machine",
     "export": "export a model's networks for the CPU engine",
 }
 
