@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from torch import Tensor
+import numpy as np
 
 from handrot.images import Color, ImageLike
 from handrot.networks.rotation_aware import Refined
@@ -22,7 +22,7 @@ class Search:
 
 
 class Backend(Protocol):
-    """Results are CPU tensors, best first. Hands under `threshold` may be left out, or not."""
+    """Hands are numpy arrays, best first. Hands under `threshold` may be left out, or not."""
 
     def load(self, image: ImageLike, color: Color) -> Any:
         """The checked picture, in the form that the other methods take."""
@@ -30,7 +30,7 @@ class Backend(Protocol):
     def propose(self, picture: Any, floor: float = 0.0) -> Proposals:
         """The first stage alone."""
 
-    def judge(self, picture: Any, proposals: Proposals) -> tuple[Refined, Tensor]:
+    def judge(self, picture: Any, proposals: Proposals) -> tuple[Refined, np.ndarray]:
         """The second stage and the final suppression: the hands, and each one's proposal index."""
 
     def find(self, picture: Any, threshold: float) -> Refined:

@@ -1,8 +1,6 @@
 """The pipeline on a CPU."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -18,13 +16,14 @@ from handrot.networks import HandModel, ModelFile
 from handrot.networks.engine import Engine, TorchEngine
 from handrot.networks.onnx_engine import OnnxEngine
 from handrot.networks.rotation_aware import PATCH_SIZE, Refined, patch_boxes
+from handrot.parallel import map_ahead
 from handrot.presets import FINAL_OVERLAP, SECOND_PASS_FLOOR
 from handrot.proposals import Proposals, Proposer
 from handrot.proposals.learned import LearnedProposer
 from handrot.refinement import final_scores, refine_patches
 from handrot.threads import torch_threads
 
-_PATCHES_A_BATCH = 32
+_PATCHES_A_BATCH = 8  # more would spill from the cache
 
 
 class CpuBackend:
@@ -51,7 +50,7 @@ class CpuBackend:
         with self._running():
             return self.proposer.propose(picture, floor)
 
-    def judge(self, picture: np.ndarray, proposals: Proposals) -> tuple[Refined, Tensor]:
+    def judge(self, picture: np.ndarray, proposals: Proposals) -> tuple[Refined, np.ndarray]:
         with self._running():
             return self._judge(as_tensor(picture), proposals)
 
@@ -71,16 +70,8 @@ class CpuBackend:
             return worker.find(to_rgb(image, color), threshold)
 
         if self._threads == 1:
-            yield from map(find, images)
-            return
-        pending: deque[Future[Refined]] = deque()
-        with ThreadPoolExecutor(self._threads) as pool:
-            for future in _submitted(pool, find, images):
-                pending.append(future)
-                if len(pending) > self._threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            return map(find, images)
+        return map_ahead(find, map(detached, images), self._threads, 2 * self._threads)
 
     @cached_property
     def _single_threaded(self) -> "CpuBackend":
@@ -91,35 +82,24 @@ class CpuBackend:
         with torch.inference_mode(), torch_threads(self._torch_threads):
             yield
 
-    def _judge(self, image: Tensor, proposals: Proposals) -> tuple[Refined, Tensor]:
-        refined = self._refine(image, proposals.boxes)
+    def _judge(self, image: Tensor, proposals: Proposals) -> tuple[Refined, np.ndarray]:
+        refined = self._refine(image, proposals.boxes.numpy())
         if self._search.preset.second_pass or not self.proposer.directed:
             survivors = refined.scores > SECOND_PASS_FLOOR
             again = self._refine(image, refined.boxes[survivors])
             for first, second in zip(refined, again, strict=True):
                 first[survivors] = second
-        scores = final_scores(proposals.scores, refined.scores)
-        kept = ops.nms(envelope(refined.boxes), scores, FINAL_OVERLAP)
+        scores = final_scores(proposals.scores.numpy(), refined.scores)
+        bounds = torch.from_numpy(envelope(refined.boxes))
+        kept = ops.nms(bounds, torch.from_numpy(scores), FINAL_OVERLAP).numpy()
         return Refined(refined.boxes[kept], refined.knuckle_angles[kept], scores[kept]), kept
 
-    def _refine(self, image: Tensor, boxes: Tensor) -> Refined:
+    def _refine(self, image: Tensor, boxes: np.ndarray) -> Refined:
         if len(boxes) > _PATCHES_A_BATCH:
-            parts = [self._refine(image, part) for part in boxes.split(_PATCHES_A_BATCH)]
-            return Refined(*map(torch.cat, zip(*parts, strict=True)))
+            starts = range(0, len(boxes), _PATCHES_A_BATCH)
+            parts = [self._refine(image, boxes[n : n + _PATCHES_A_BATCH]) for n in starts]
+            return Refined(*map(np.concatenate, zip(*parts, strict=True)))
         if len(boxes) == 0:
-            return Refined(boxes, boxes.new_empty(0), boxes.new_empty(0))
-        patches = ops.upright_patches(image, patch_boxes(boxes), PATCH_SIZE)
+            return Refined(boxes, boxes[:, 0], boxes[:, 0])
+        patches = ops.upright_patches(image, torch.from_numpy(patch_boxes(boxes)), PATCH_SIZE)
         return refine_patches(self.engine, patches, boxes, self._search.preset.mirrored)
-
-
-def _submitted(
-    pool: ThreadPoolExecutor, find: Callable[[ImageLike], Refined], images: Iterable[ImageLike]
-) -> Iterator[Future[Refined]]:
-    """A failure of the source takes its turn, so that the results before it are not lost."""
-    try:
-        for image in images:
-            yield pool.submit(find, detached(image))
-    except Exception as error:
-        failure: Future[Refined] = Future()
-        failure.set_exception(error)
-        yield failure

@@ -126,7 +126,7 @@ class Detector:
         return (tracker.update(frame, color=color) for frame in frames)
 
     def _as_hands(self, found: Refined) -> Hands:
-        boxes, knuckle_angles, scores = (values.numpy() for values in found)
+        boxes, knuckle_angles, scores = found
         count = np.count_nonzero(scores >= self.threshold)
         best = slice(min(count, self.max_hands or count))
         return Hands.from_boxes(boxes[best], scores[best], knuckle_angles[best])

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from handrot.arrays import Array, join, library_of
+
 Angles = TypeVar("Angles", float, np.ndarray, Tensor)
 
 
@@ -19,26 +21,28 @@ def wrap_degrees(degrees: Angles) -> Angles:
     return 180 - (180 - degrees) % 360 % 360
 
 
-def direction_of(degrees: Tensor) -> Tensor:
+def direction_of(degrees: Array) -> Array:
     """(..., 2) unit vectors (cos, sin)."""
-    radians = degrees.deg2rad()
-    return torch.stack([radians.cos(), radians.sin()], -1)
+    library = library_of(degrees)
+    radians = library.deg2rad(degrees)[..., None]
+    return join(library.cos(radians), library.sin(radians))
 
 
-def degrees_of(direction: Tensor) -> Tensor:
+def degrees_of(direction: Array) -> Array:
     """The angles of (..., 2) vectors (cos, sin) of any length."""
-    return torch.atan2(direction[..., 1], direction[..., 0]).rad2deg()
+    library = library_of(direction)
+    return library.rad2deg(library.arctan2(direction[..., 1], direction[..., 0]))
 
 
-def rotate(offsets: Tensor, direction: Tensor) -> Tensor:
+def rotate(offsets: Array, direction: Array) -> Array:
     """Turn (..., 2) offsets clockwise on screen by unit vectors (cos, sin)."""
-    (x, y), (cos, sin) = offsets.unbind(-1), direction.unbind(-1)
-    return torch.stack([x * cos - y * sin, x * sin + y * cos], -1)
+    x, y, cos, sin = offsets[..., :1], offsets[..., 1:], direction[..., :1], direction[..., 1:]
+    return join(x * cos - y * sin, x * sin + y * cos)
 
 
-def side_of(boxes: Tensor) -> Tensor:
+def side_of(boxes: Array) -> Array:
     """sqrt(w h): the size of a hand as one number."""
-    return (boxes[..., 2] * boxes[..., 3]).sqrt()
+    return library_of(boxes).sqrt(boxes[..., 2] * boxes[..., 3])
 
 
 def corners(boxes: Tensor) -> Tensor:
@@ -57,25 +61,31 @@ def from_corners(points: Tensor) -> Tensor:
     return torch.cat([points.mean(-2), torch.stack([width, up.norm(dim=-1), degrees], -1)], -1)
 
 
-def _projected_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
+def _projected_sides(boxes: Array) -> tuple[Array, Array]:
     """How far the width, and the height, reach along x and y."""
-    reach = direction_of(boxes[..., 4]).abs()
-    return boxes[..., 2:3] * reach, boxes[..., 3:4] * reach.flip(-1)
+    reach = abs(direction_of(boxes[..., 4]))
+    return boxes[..., 2:3] * reach, boxes[..., 3:4] * join(reach[..., 1:], reach[..., :1])
 
 
-def _bounds(boxes: Tensor, extent: Tensor) -> Tensor:
+def _bounds(boxes: Array, extent: Array) -> Array:
     center, half = boxes[..., :2], extent * 0.5
-    return torch.cat([center - half, center + half], -1)
+    return join(center - half, center + half)
 
 
-def envelope(boxes: Tensor) -> Tensor:
+def envelope(boxes: Array) -> Array:
     """(..., 4) xyxy around the corners."""
-    return _bounds(boxes, torch.add(*_projected_sides(boxes)))
+    across, along = _projected_sides(boxes)
+    return _bounds(boxes, across + along)
 
 
-def tight_bounds(boxes: Tensor) -> Tensor:
+def tight_bounds(boxes: Array) -> Array:
     """(..., 4) xyxy around the inscribed ellipse, which is near what people draw as a box."""
-    return _bounds(boxes, torch.hypot(*_projected_sides(boxes)))
+    return _bounds(boxes, library_of(boxes).hypot(*_projected_sides(boxes)))
+
+
+def center_squares(boxes: Array) -> Array:
+    """(..., 4) xyxy of the upright squares with the boxes' centres and areas."""
+    return _bounds(boxes, side_of(boxes)[..., None])
 
 
 def mirror(boxes: Tensor, width: float) -> Tensor:

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import torch
 
 from handrot import drawing, geometry, ops
 from handrot.images import Color, ImageLike, as_tensor, to_rgb
+
+if TYPE_CHECKING:
+    import supervision
+    from torchvision import tv_tensors
 
 Axis = Literal["angle", "knuckle_angle"]
 _PER_HAND = ("center", "size", "angle", "score", "knuckle_angle", "track_id")
@@ -67,12 +71,12 @@ class Hands:
     @property
     def xyxy(self) -> np.ndarray:
         """(N, 4) the upright box around the corners."""
-        return geometry.envelope(torch.from_numpy(self.boxes)).numpy()
+        return geometry.envelope(self.boxes)
 
     @property
     def tight_xyxy(self) -> np.ndarray:
         """(N, 4) the upright box around the inscribed ellipse, nearer to what people draw."""
-        return geometry.tight_bounds(torch.from_numpy(self.boxes)).numpy()
+        return geometry.tight_bounds(self.boxes)
 
     def __len__(self) -> int:
         return np.size(self.score)
@@ -108,6 +112,7 @@ class Hands:
         margin: float = ...,
         *,
         align: Axis = ...,
+        color: Color = ...,
         return_transforms: Literal[False] = ...,
     ) -> np.ndarray: ...
 
@@ -119,6 +124,7 @@ class Hands:
         margin: float = ...,
         *,
         align: Axis = ...,
+        color: Color = ...,
         return_transforms: Literal[True],
     ) -> tuple[np.ndarray, np.ndarray]: ...
 
@@ -129,9 +135,10 @@ class Hands:
         margin: float = 0.25,
         *,
         align: Axis = "angle",
+        color: Color = "rgb",
         return_transforms: bool = False,
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """(N, size, size, 3) uint8: each hand upright, in the channel order of `image`.
+        """(N, size, size, 3) uint8: each hand upright, in the channel order `color`.
 
         A crop is the square around the hand's longer side, with `margin` times that side added at
         each edge. With `return_transforms`, also (N, 2, 3) affine matrices that take a crop's
@@ -141,12 +148,16 @@ class Hands:
             raise ValueError(f"align must be 'angle' or 'knuckle_angle', got {align!r}")
         if not -0.5 < margin < np.inf:
             raise ValueError(f"margin must be a finite number over -0.5, got {margin}")
+        if not isinstance(size, int | np.integer):
+            raise TypeError(f"size is the side of a square crop in pixels, got {size!r}")
         hands = self[:]
         side = hands.size.max(1) * (1 + 2 * margin)
         squares = torch.from_numpy(
             np.column_stack([hands.center, side, side, getattr(hands, align)]).astype(np.float32)
         )
-        patches = ops.upright_patches(as_tensor(to_rgb(image)), squares, size)
+        patches = ops.upright_patches(as_tensor(to_rgb(image, color)), squares, size)
+        if color == "bgr":
+            patches = patches.flip(1)
         crops = np.ascontiguousarray(patches.permute(0, 2, 3, 1).numpy())
         shape = np.shape(self.score)
         crops = crops.reshape(*shape, size, size, 3)
@@ -162,6 +173,18 @@ class Hands:
         hands = self[:]
         drawing.draw_hands(rgb, hands.corners, hands.score, hands.track_id)
         return to_rgb(rgb, color)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """For the supervision package's annotators, zones and trackers."""
+        from handrot.formats import to_supervision
+
+        return to_supervision(self[:])
+
+    def to_torchvision(self, canvas_size: tuple[int, int]) -> "tv_tensors.BoundingBoxes":
+        """torchvision's rotated boxes, on a picture of (height, width)."""
+        from handrot.formats import to_torchvision
+
+        return to_torchvision(self[:], canvas_size)
 
     def _with_first_axis(self) -> "Hands":
         fields = {name: getattr(self, name) for name in _PER_HAND}

@@ -5,7 +5,7 @@ import os
 import struct
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 import torch
@@ -13,14 +13,16 @@ from PIL import ExifTags, Image, ImageOps
 
 from handrot._opencv import cv2
 
-ImageLike = str | os.PathLike | bytes | bytearray | np.ndarray | Image.Image | torch.Tensor
+ImageLike = (
+    str | os.PathLike | bytes | bytearray | io.IOBase | np.ndarray | Image.Image | torch.Tensor
+)
 Color = Literal["rgb", "bgr"]
 
 MAX_PIXELS = 300_000_000
 IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
 _CHANNEL_COUNTS = (1, 3, 4)
 # Bicubic resizing leaves 0..1 by a little; mean-and-deviation normalising leaves it by far more.
 _FLOAT_OVERSHOOT = 0.25
@@ -57,7 +59,13 @@ def to_rgb(image: ImageLike, color: Color = "rgb") -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         with Path(image).open("rb") as file:
             return _decode(file, os.fspath(image))
-    hint = " (cv2.imread returns None for a file that it cannot read)" if image is None else ""
+    if isinstance(image, io.IOBase) and not isinstance(image, io.TextIOBase):
+        return _decode(io.BytesIO(image.read()), str(getattr(image, "name", "encoded image")))
+    hint = ""
+    if image is None:
+        hint = " (cv2.imread returns None for a file that it cannot read)"
+    elif isinstance(image, list | tuple):
+        hint = "; pass several to detect_many"
     raise TypeError(
         "an image is a path, encoded bytes, a numpy array, a PIL image or a torch tensor, "
         f"got {type(image).__name__}{hint}"
@@ -82,6 +90,8 @@ def detached(image: ImageLike) -> ImageLike:
         return image.detach().clone()
     if isinstance(image, Image.Image):
         return Image.fromarray(to_rgb(image))
+    if isinstance(image, io.BufferedIOBase):
+        return image.read()
     return bytes(image) if isinstance(image, bytearray | memoryview) else image
 
 
@@ -176,13 +186,15 @@ def _open(file: IO[bytes]) -> Image.Image:
         if accepts and accepts(signature) is True:
             file.seek(0)
             return reader(file, "")
-    raise ImageError("not a JPEG, PNG, WebP, TIFF or BMP image")
+    raise ImageError("not a JPEG, PNG, WebP, TIFF, BMP or AVIF image")
 
 
 def _decode(source: IO[bytes] | Image.Image, name: str) -> np.ndarray:
     try:
         picture = source if isinstance(source, Image.Image) else _open(source)
         check_size(*picture.size)
+        if picture is not source and picture.format == "JPEG" and picture.mode == "RGB":
+            return _decode_colour_jpeg(source)
         picture.load()
         if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             picture = ImageOps.exif_transpose(picture)
@@ -195,6 +207,15 @@ def _decode(source: IO[bytes] | Image.Image, name: str) -> np.ndarray:
         raise ImageError(f"{name}: {error}") from None
     except _DECODER_ERRORS as error:
         raise ImageError(f"{name}: cannot be decoded, truncated or damaged ({error})") from error
+
+
+def _decode_colour_jpeg(file: Any) -> np.ndarray:
+    """Pillow's pixels in half the time, without the copy that it makes while holding the GIL."""
+    file.seek(0)
+    rgb = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR_RGB)
+    if rgb is None:
+        raise OSError("the JPEG data is incomplete")
+    return rgb
 
 
 def _from_array(image: np.ndarray, color: Color) -> np.ndarray:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-PROPOSAL_OVERLAP = 0.6
-FINAL_OVERLAP = 0.5
+PROPOSAL_OVERLAP = 0.45
+FINAL_OVERLAP = 0.55
 SECOND_PASS_FLOOR = 0.1
 MAX_ENLARGEMENT = 2.0
 
@@ -13,13 +13,19 @@ _MAX_SMALL_HAND_ENLARGEMENT = 3.0
 _WIDEST_SCALE_STEP = 4.0
 _NARROWEST_SCALE_STEP = 1.25
 _LONGEST_ASPECT = 4
+_COARSE_FLOOR = 0.6
 
 
 @dataclass(frozen=True)
 class Preset:
     sides: tuple[int, ...]
-    """The proposer scans the picture once for each, with as many pixels as a 4:3 frame this wide."""
-    proposal_floor: float
+    """The proposer scans the picture once for each, at the area of a 4:3 frame this wide."""
+    floors: tuple[float, float]
+    """The score that makes a proposal of a small window, and of a large one.
+
+    A hand of a dozen pixels gets a weak score even when it is real, and the second stage, which
+    sees the full picture, can still tell. A weak score on a large window is seldom wrong.
+    """
     max_proposals: int
     mirrored: bool = False
     """Both networks also see the mirror image, and their two answers are averaged."""
@@ -44,14 +50,19 @@ class Preset:
                 scales.append(scale)
         return scales
 
+    def floor_logits(self, is_finest_scale: bool) -> tuple[float, float]:
+        """`floors` as logits. At the other scales, small windows are left to the finest."""
+        small, large = self.floors if is_finest_scale else (_COARSE_FLOOR, self.floors[1])
+        return math.log(small / (1 - small)), math.log(large / (1 - large))
+
 
 PRESETS = {
-    "fast": Preset((320,), proposal_floor=0.2, max_proposals=64, frames_a_scan=3),
-    "balanced": Preset((640, 192), proposal_floor=0.08, max_proposals=512),
+    "fast": Preset((288,), floors=(0.1, 0.33), max_proposals=256, frames_a_scan=3),
+    "balanced": Preset((640, 160), floors=(0.11, 0.14), max_proposals=1024),
     "accurate": Preset(
-        (1920, 960, 640, 320, 160),
-        proposal_floor=0.05,
-        max_proposals=1024,
+        (1920, 640, 320, 160),
+        floors=(0.1, 0.1),
+        max_proposals=2048,
         mirrored=True,
         second_pass=True,
     ),

@@ -14,9 +14,11 @@ from handrot._opencv import cv2
 from handrot.atomic import replacing
 
 VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"}
+    f".{name}"
+    for name in "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv webm wmv".split()  # noqa: SIM905
 )
 _ASSUMED_FPS = 30.0
+_MOST_MISSING = 0.2
 
 
 class Frame(NamedTuple):
@@ -60,6 +62,12 @@ class VideoReader:
             self._capture.release()
         if number == 0:
             raise ValueError(f"{self._name} has no frame that can be decoded")
+        # Sound that outlasts the picture, or a variable frame rate, leaves a smaller gap.
+        stated = (self.frame_count or 0) / self.fps
+        if stated - max(seconds, number / self.fps) > max(1.0, _MOST_MISSING * stated):
+            raise ValueError(
+                f"{self._name} is truncated or damaged: it ends at {seconds:.1f} of {stated:.1f} s"
+            )
 
 
 class VideoWriter:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from handrot.backend import Search
 from handrot.cpu_backend import CpuBackend
@@ -51,7 +50,7 @@ class _Judgement(NamedTuple):
     scan: _Scan
     results: Download | None
 
-    def wait(self) -> list[tuple[Refined, Tensor]]:
+    def wait(self) -> list[tuple[Refined, np.ndarray]]:
         if self.results is None:
             count = len(self.scan.batch)
             found, kept = np.empty((count, 0, 7), np.float32), np.empty((count, 0), np.int64)
@@ -62,9 +61,8 @@ class _Judgement(NamedTuple):
         ]
 
 
-def _hands(rows: np.ndarray, kept: np.ndarray) -> tuple[Refined, Tensor]:
-    columns = rows[kept, :5], rows[kept, 5], rows[kept, 6]
-    return Refined(*map(torch.from_numpy, columns)), torch.from_numpy(kept)
+def _hands(rows: np.ndarray, kept: np.ndarray) -> tuple[Refined, np.ndarray]:
+    return Refined(rows[kept, :5], rows[kept, 5], rows[kept, 6]), kept
 
 
 def _as_rows(proposals: Proposals) -> np.ndarray:
@@ -100,7 +98,7 @@ class GpuBackend:
         rows = torch.from_numpy(self._proposals(self._scan([picture]), floor)[0])
         return Proposals(rows[:, :5], rows[:, 5])
 
-    def judge(self, picture: Picture, proposals: Proposals) -> tuple[Refined, Tensor]:
+    def judge(self, picture: Picture, proposals: Proposals) -> tuple[Refined, np.ndarray]:
         unscanned = _Scan([picture], stacks([picture]), None)
         return self._judge(unscanned, [_as_rows(proposals)]).wait()[0]
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from handrot import ops
 from handrot.backend import Search
-from handrot.geometry import envelope
+from handrot.geometry import center_squares
 from handrot.gpu.graphs import Graphs, bucket
 from handrot.gpu.pictures import Stack
 from handrot.gpu.transfers import upload
@@ -23,7 +23,7 @@ from handrot.networks.proposer import decode_windows, flatten_levels, window_anc
 from handrot.ops._cuda import launch
 from handrot.presets import PROPOSAL_OVERLAP
 from handrot.proposals.canvas import TILE, oversampling, padded_length, scaled_size, tile_spans
-from handrot.proposals.learned import Windows, score_levels
+from handrot.proposals.learned import Windows, passes_floor, score_levels
 
 CANVAS_SIDES = (96, 160, 192, 256, 320, 480, 640, 768, 1024, 1440, 1920, TILE)
 CANVAS_COUNTS = (1, 4, 16, 32)
@@ -39,14 +39,15 @@ class _View(NamedTuple):
     slots: list[int]
     """Each picture's row in the batch's list of candidates."""
     scale: float
+    floors: tuple[float, float]
     rows: tuple[slice, slice]
     columns: tuple[slice, slice]
 
     def frame(self) -> list[float]:
-        """The canvas's origin and the corners of the part that it answers for, and the scale."""
+        """The canvas's origin, the corners of the part that it answers for, floors and scale."""
         (rows, own_rows), (columns, own_columns) = self.rows, self.columns
         corners = own_columns.start, own_rows.start, own_columns.stop, own_rows.stop
-        return [columns.start, rows.start, *corners, self.scale]
+        return [columns.start, rows.start, *corners, *self.floors, self.scale]
 
 
 class FirstStage:
@@ -66,7 +67,8 @@ class FirstStage:
             for index, (scale, *spans) in enumerate(tiles):
                 shape = tuple(bucket(tile.stop - tile.start, CANVAS_SIDES) for tile, _ in spans)
                 slots = [place * depth + index for place in stack.places]
-                views[shape].append(_View(stack.pixels, slots, scale, *spans))
+                floors = self._search.preset.floor_logits(scale == tiles[0][0])
+                views[shape].append(_View(stack.pixels, slots, scale, floors, *spans))
 
         candidates = torch.full((count * depth, self._best_windows, 6), math.nan, device=device)
         for shape, alike in views.items():
@@ -96,12 +98,13 @@ class FirstStage:
         preset = self._search.preset
         pixels = canvases.permute(0, 3, 1, 2)
         outputs = flatten_levels(score_levels(self._engine, self._windows, pixels, preset.mirrored))
-        origin, low, high, scale = frames[:, None].split(2, -1)
+        origin, low, high, floors, scale = frames[:, None].split(2, -1)
         anchors = self._anchors(*pixels.shape[2:], pixels.device)
+        passed = passes_floor(outputs, anchors, *floors.unbind(-1))
         centers = anchors[:, :2] + origin
         anchors = torch.cat([centers, anchors[:, 2:].expand(len(pixels), -1, -1)], -1) / scale
         scores = outputs[..., 0].sigmoid()
-        counts = ((centers > low) & (centers < high)).all(-1) & (scores > preset.proposal_floor)
+        counts = ((centers > low) & (centers < high)).all(-1) & passed
         found = [decode_windows(outputs, anchors), scores.masked_fill(~counts, math.nan)[..., None]]
         if scores.size(1) <= self._best_windows:
             return torch.cat(found, -1)
@@ -110,7 +113,9 @@ class FirstStage:
 
     def _suppress(self, candidates: Tensor) -> Tensor:
         most = self._search.preset.max_proposals
-        kept = ops.nms_padded(envelope(candidates), candidates[..., 5], PROPOSAL_OVERLAP, most)
+        kept = ops.nms_padded(
+            center_squares(candidates), candidates[..., 5], PROPOSAL_OVERLAP, most
+        )
         return take_kept(candidates, kept)
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from handrot.arrays import Array, join, library_of
 from handrot.geometry import degrees_of
 from handrot.networks.layers import conv_block, fold_red_blue, normalise
 from handrot.networks.trunks import build_trunk
@@ -59,12 +60,14 @@ def window_anchors(height: int, width: int, device: torch.device | str = "cpu") 
     return torch.cat(levels)
 
 
-def decode_windows(outputs: Tensor, anchors: Tensor) -> Tensor:
+def window_sizes(outputs: Array, anchors: Array) -> Array:
+    return library_of(outputs).exp(outputs[..., 3:5].clip(-3, 3)) * (4 * anchors[..., 2:])
+
+
+def decode_windows(outputs: Array, anchors: Array) -> Array:
     """(..., 5) boxes from the windows' (..., 7) outputs and their (..., 3) anchors."""
-    stride = anchors[..., 2:]
-    center = torch.addcmul(anchors[..., :2], outputs[..., 1:3], stride)
-    size = outputs[..., 3:5].clamp(-3, 3).exp() * (4 * stride)
-    return torch.cat([center, size, degrees_of(outputs[..., None, 5:7])], -1)
+    center = anchors[..., :2] + outputs[..., 1:3] * anchors[..., 2:]
+    return join(center, window_sizes(outputs, anchors), degrees_of(outputs[..., None, 5:7]))
 
 
 def _mixer(width: int) -> nn.Sequential:

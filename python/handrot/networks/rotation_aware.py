@@ -1,13 +1,14 @@
 """The paper's second stage: shared network, rotation network, derotation, detection network."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from handrot import ops
+from handrot.arrays import Array, join, library_of, sigmoid
 from handrot.geometry import degrees_of, direction_of, rotate, side_of
 from handrot.networks.layers import conv_block, fold_red_blue, normalise
 from handrot.networks.trunks import build_trunk
@@ -19,9 +20,11 @@ UNCHANGED_BOX = (-1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0)
 
 
 class Refined(NamedTuple):
-    boxes: Tensor
-    knuckle_angles: Tensor
-    scores: Tensor
+    """Tensors or numpy arrays, with one row a hand."""
+
+    boxes: Any
+    knuckle_angles: Any
+    scores: Any
 
 
 class RotationAwareNet(nn.Module):
@@ -59,21 +62,19 @@ def turn_upright(features: Tensor, direction: Tensor) -> Tensor:
     return ops.derotate(features, functional.normalize(direction.float(), dim=1))
 
 
-def patch_boxes(boxes: Tensor) -> Tensor:
+def patch_boxes(boxes: Array) -> Array:
     """The squares that the network looks at, for (..., 5) proposals."""
     side = PATCH_CONTEXT * side_of(boxes)[..., None]
-    return torch.cat([boxes[..., :2], side, side, boxes[..., 4:]], -1)
+    return join(boxes[..., :2], side, side, boxes[..., 4:])
 
 
-def decode_patches(proposals: Tensor, direction: Tensor, outputs: Tensor) -> Refined:
+def decode_patches(proposals: Array, direction: Array, outputs: Array) -> Refined:
     """The network's answers in image coordinates. Angles are not wrapped."""
     side, frame = side_of(proposals)[:, None], proposals[:, 4] + degrees_of(direction)
-    center = torch.addcmul(proposals[:, :2], rotate(outputs[:, 1:3], direction_of(frame)), side)
-    size = outputs[:, 3:5].clamp(-2, 2).exp() * side
-    angles = frame[:, None] + degrees_of(outputs[:, 5:9].unflatten(1, (2, 2)))
-    return Refined(
-        torch.cat([center, size, angles[:, :1]], 1), angles[:, 1], outputs[:, 0].sigmoid()
-    )
+    center = proposals[:, :2] + rotate(outputs[:, 1:3], direction_of(frame)) * side
+    size = library_of(outputs).exp(outputs[:, 3:5].clip(-2, 2)) * side
+    angles = frame[:, None] + degrees_of(outputs[:, 5:9].reshape(-1, 2, 2))
+    return Refined(join(center, size, angles[:, :1]), angles[:, 1], sigmoid(outputs[:, 0]))
 
 
 def _head(inputs: int, hidden: int, start: tuple[float, ...]) -> list[nn.Module]:

@@ -22,7 +22,7 @@ def padded_length(length: int) -> int:
 
 def oversampling(scale: float) -> int:
     """How many bilinear samples, along each axis, make one pixel of a canvas."""
-    return 4 if scale < 1 / 8 else 2 if scale < 1 / 2 else 1
+    return 4 if scale < 1 / 8 else 2 if scale < 0.4 else 1
 
 
 def scaled_canvas(rgb: np.ndarray, scale: float) -> np.ndarray:

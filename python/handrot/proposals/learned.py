@@ -1,22 +1,25 @@
 """Proposals from the learned windows."""
 
-import math
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from handrot import ops
-from handrot.geometry import envelope
+from handrot.arrays import Array, sigmoid
+from handrot.geometry import center_squares
 from handrot.images import as_tensor
 from handrot.networks.engine import Engine
 from handrot.networks.model_file import ModelFile
-from handrot.networks.proposer import STRIDES, decode_windows
+from handrot.networks.proposer import STRIDES, decode_windows, window_sizes
 from handrot.presets import PROPOSAL_OVERLAP, Preset
 from handrot.proposals import Proposals
 from handrot.proposals.canvas import scaled_canvas, tile_spans
+
+_SMALL_WINDOW, _LARGE_WINDOW = 12, 24  # canvas pixels
 
 Windows = list[tuple[Tensor, Tensor]]
 _SIDEWAYS_OUTPUTS = slice(1, None, 5)  # dx and sin, which change sign in a mirror
@@ -46,6 +49,13 @@ def score_levels(
     return levels
 
 
+def passes_floor(outputs: Array, anchors: Array, small: Any, large: Any) -> Array:
+    """Which windows beat the logit for their size. The anchors are in the canvas's pixels."""
+    size = window_sizes(outputs, anchors).prod(-1) ** 0.5
+    share = ((size - _SMALL_WINDOW) / (_LARGE_WINDOW - _SMALL_WINDOW)).clip(0, 1)
+    return outputs[..., 0] > small + (large - small) * share
+
+
 class LearnedProposer:
     directed = True
 
@@ -56,17 +66,26 @@ class LearnedProposer:
         self._preset, self._min_hand_size = preset, min_hand_size
 
     def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
-        floor = min(max(floor, self._preset.proposal_floor), 0.999)
         scales = self._preset.scales(*rgb.shape[:2], self._min_hand_size)
-        least = math.log(floor / (1 - floor))
-        rows = np.concatenate([part for scale in scales for part in self._scan(rgb, scale, least)])
-        outputs, anchors = torch.from_numpy(rows[:, :-3]), torch.from_numpy(rows[:, -3:])
-        boxes, scores = decode_windows(outputs, anchors), outputs[:, 0].sigmoid()
-        kept = ops.nms(envelope(boxes), scores, PROPOSAL_OVERLAP, self._preset.max_proposals)
-        return Proposals(boxes[kept], scores[kept])
+        parts = []
+        for scale in scales:
+            floors = self._preset.floor_logits(scale == scales[0])
+            outputs, anchors = map(
+                np.concatenate, zip(*self._scan(rgb, scale, min(floors)), strict=True)
+            )
+            passed = passes_floor(outputs, anchors, *floors)
+            parts.append((outputs[passed], anchors[passed] / np.float32(scale)))
+        outputs, anchors = map(np.concatenate, zip(*parts, strict=True))
+        boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
+        squares, most = torch.from_numpy(center_squares(boxes)), self._preset.max_proposals
+        kept = ops.nms(squares, torch.from_numpy(scores), PROPOSAL_OVERLAP, most).numpy()
+        kept = kept[scores[kept] >= floor]
+        return Proposals(torch.from_numpy(boxes[kept]), torch.from_numpy(scores[kept]))
 
-    def _scan(self, rgb: np.ndarray, scale: float, least: float) -> Iterator[np.ndarray]:
-        """Rows of outputs and anchor, in the picture's pixels, of windows with a logit over `least`."""
+    def _scan(
+        self, rgb: np.ndarray, scale: float, least: float
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The outputs and canvas anchors of the windows whose logit is over `least`."""
         canvas = scaled_canvas(rgb, scale)
         for (rows, own_rows), (columns, own_columns) in product(*map(tile_spans, canvas.shape[:2])):
             tile = as_tensor(canvas[rows, columns])[None]
@@ -75,12 +94,10 @@ class LearnedProposer:
                 cells = _cells(rows, own_rows, stride), _cells(columns, own_columns, stride)
                 own = level.numpy()[0, :, cells[0], cells[1]]
                 y, x = (own[0] > least).nonzero()
-                found = np.empty((len(x), len(own) + 3), np.float32)
-                found[:, :-3] = own[:, y, x].T
-                found[:, -3] = (x + (own_columns.start / stride + 0.5)) * (stride / scale)
-                found[:, -2] = (y + (own_rows.start / stride + 0.5)) * (stride / scale)
-                found[:, -1] = stride / scale
-                yield found
+                anchors = np.full((len(x), 3), stride, np.float32)
+                anchors[:, 0] = x * stride + (own_columns.start + stride // 2)
+                anchors[:, 1] = y * stride + (own_rows.start + stride // 2)
+                yield own[:, y, x].T, anchors
 
 
 def _cells(tile: slice, own: slice, stride: int) -> slice:

@@ -1,7 +1,7 @@
 """Telling from the pixels whether a hand has moved.
 
 The network's answer wanders by a degree or so under sensor noise, which hides a slow turn. The
-pixels show a far smaller motion, so a still hand can be held steady without making a moving one lag.
+pixels show a far smaller motion, so a still hand can be held steady while a moving one keeps up.
 """
 
 import numpy as np

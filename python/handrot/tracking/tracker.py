@@ -67,10 +67,10 @@ class Tracker:
             fresh = backend.propose(picture, detector.threshold**2)
             proposals = Proposals(*map(torch.cat, zip(fresh, proposals, strict=True)))
         found, sources = backend.judge(picture, proposals)
-        scores = found.scores.numpy()
+        scores = found.scores
         kept = scores >= detector.threshold
-        poses = np.column_stack([found.boxes.numpy(), found.knuckle_angles.numpy()]).astype(float)
-        return poses[kept], scores[kept], proposals.scores.numpy()[sources.numpy()][kept]
+        poses = np.column_stack([found.boxes, found.knuckle_angles]).astype(float)
+        return poses[kept], scores[kept], proposals.scores.numpy()[sources][kept]
 
     def _check_stillness(self, rgb: np.ndarray) -> None:
         watched = [(t, *t.reference) for t in self._tracks if t.reference is not None]

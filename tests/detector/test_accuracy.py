@@ -1,0 +1,17 @@
+"""The shipped model on the Oxford test split, where that data is at hand."""
+
+import pytest
+
+from handrot import Detector
+from handrot.evaluation import evaluate
+from handrot.formats import read_dataset
+
+
+@pytest.mark.parametrize(
+    "model, ap, within_10", [("fast", 80, 68), ("balanced", 88.5, 71), ("accurate", 90, 73)]
+)
+def test_oxford(shared_data, model, ap, within_10):
+    samples = read_dataset(shared_data / "oxford" / "test_dataset" / "test_data")
+    found = Detector(model, threshold=0).detect_many(sample.image for sample in samples)
+    figures = evaluate(samples, found).figures()
+    assert figures["ap"] >= ap and figures["within_10"] >= within_10

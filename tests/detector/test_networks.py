@@ -1,0 +1,134 @@
+import importlib.util
+import json
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from hand_checks import assert_found, assert_same
+from handrot import Detector
+from handrot.cli import main
+from handrot.demo import DEMO_HANDS, draw_scene
+from handrot.images import as_tensor, write_image
+from handrot.networks import SHIPPED_MODEL, HandModel, ModelFile
+from handrot.networks.engine import TorchEngine
+from handrot.networks.model_file import FORMAT
+from handrot.networks.onnx_engine import OnnxEngine
+from handrot.networks.proposer import flatten_levels
+from handrot.networks.trunks import build_trunk, timm_trunk
+from handrot.proposals.learned import score_levels, window_weights
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return ModelFile.read(SHIPPED_MODEL)
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def test_the_small_trunk_equals_timms():
+    pytest.importorskip("timm")
+    ours = torch.nn.Sequential(*build_trunk("small").stages).double()
+    theirs = torch.nn.Sequential(*timm_trunk("small", False).stages).double()
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.rand(2, 3, 64, 96, dtype=torch.float64)
+    torch.testing.assert_close(ours(images), theirs(images))
+
+
+def test_the_networks_equal_the_prototype(shared_data, scene):
+    pytest.importorskip("timm")
+    starter = shared_data.parent / "starter"
+    if not starter.is_dir():
+        pytest.skip(f"no prototype at {starter}")
+    spec = importlib.util.spec_from_file_location("prototype", starter / "nets.py")
+    spec.loader.exec_module(nets := importlib.util.module_from_spec(spec))
+    weights = load_file(starter / "small.safetensors")
+    theirs = torch.nn.ModuleDict(
+        {"proposer": nets.Proposer("small"), "pd": nets.RotationAwareNet("small")}
+    ).eval()
+    theirs.load_state_dict(weights)
+    ours = HandModel().eval()
+    weights = {name.replace("pd.", "refiner.", 1): value for name, value in weights.items()}
+    for name in ("refiner.detection.6.weight", "refiner.detection.6.bias"):
+        weights[name] = torch.cat([weights[name], weights[name][5:]])
+    ours.load_state_dict(weights)
+
+    image = as_tensor(scene)[None] / 255
+    torch.testing.assert_close(ours.proposer(image), theirs["proposer"](image))
+    patches = nets.patches(image, torch.tensor([[[150, 190, 96, 140, 0.3]]]))
+    direction, _, outputs = theirs["pd"](patches)
+    torch.testing.assert_close(ours.refiner(patches)[0], direction)
+    torch.testing.assert_close(ours.refiner(patches)[1][:, :7], outputs, atol=1e-4, rtol=1e-4)
+
+
+def test_native_window_scores_equal_the_modules(shipped, scene):
+    model, pixels = HandModel.load(shipped), as_tensor(scene[:256, :320])[None]
+    levels = score_levels(TorchEngine(model), window_weights(shipped), pixels)
+    expected = model.proposer(pixels / 255)
+    torch.testing.assert_close(flatten_levels(levels), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_export_follows_the_float_networks(shipped, scene):
+    exact, quantised = TorchEngine(HandModel.load(shipped)), OnnxEngine(shipped, 1)
+    pixels = as_tensor(scene)[None]
+    patches = pixels[..., 60:372:3, :312:3]
+    features = exact.estimate_rotation(patches)[0]
+    for expected, actual in [
+        *zip(exact.pyramid(pixels), quantised.pyramid(pixels), strict=True),
+        *zip(exact.estimate_rotation(patches), quantised.estimate_rotation(patches), strict=True),
+        (exact.detect(features), quantised.detect(features)),
+    ]:
+        assert (actual - expected).norm() < 0.2 * expected.norm()
+
+
+def test_no_sum_can_saturate_without_vnni(shipped):
+    checked = 0
+    for data in shipped.graphs.values():
+        graph = onnx.load_from_string(data).graph
+        constants = {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:
+            is_depthwise = any(a.name == "group" and a.i > 1 for a in node.attribute)
+            if node.op_type == "QLinearConv" and not is_depthwise:
+                weights = onnx.numpy_helper.to_array(constants[node.input[3]]).astype(int)
+                assert 2 * 255 * np.abs(weights).max() <= 32767
+                checked += 1
+    assert checked > 50
+
+
+def test_export_command(shipped, scene, tmp_path):
+    for seed in range(6):
+        write_image(tmp_path / f"{seed}.png", np.rot90(draw_scene(seed=seed), seed))
+    output = tmp_path / "model.safetensors"
+    assert main(["export", str(SHIPPED_MODEL), str(tmp_path), "--output", str(output)]) == 0
+    assert_found(Detector(output, preset="fast").detect(scene), DEMO_HANDS, degrees=10)
+    assert ModelFile.read(output).extras.keys() == shipped.extras.keys()
+
+
+def test_a_model_without_an_export_runs_in_torch(shipped, scene):
+    hands = Detector(HandModel.load(shipped).to_file(), preset="fast").detect(scene)
+    assert_found(hands, DEMO_HANDS, degrees=10)
+
+
+def test_a_saved_model_opens_whole(shipped, detector, scene, tmp_path):
+    shipped.write(path := tmp_path / "copy")
+    assert path.read_bytes() == SHIPPED_MODEL.read_bytes()
+    assert_same(Detector(path).detect(scene), detector.detect(scene))
+
+
+def test_files_that_are_no_model(tmp_path):
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(SHIPPED_MODEL.read_bytes()[:100_000])
+    with pytest.raises(ValueError, match="damaged"):
+        Detector(path)
+    save_file({"weight": torch.zeros(1)}, path)
+    with pytest.raises(ValueError, match="not a handrot hand model"):
+        Detector(path)
+    save_file({"weight": torch.zeros(1)}, path, {FORMAT: json.dumps({"version": 99})})
+    with pytest.raises(ValueError, match="upgrade handrot"):
+        Detector(path)
