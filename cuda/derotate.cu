@@ -7,13 +7,23 @@ struct alignas(16) AlignedTaps {
   Taps<float> taps;
 };
 
+// Taps outside the map take over a share of one inside it, which spares the tile's inner loop a
+// test for each. Afterwards all four are inside, or all are outside.
+__device__ __forceinline__ void move_inside(Taps<float>& taps) {
+  int inside = 0;
+  while (inside < 4 && taps.cell[inside] < 0) ++inside;
+  for (int t = 0; t < 4 && inside < 4; ++t) {
+    if (taps.cell[t] >= 0) continue;
+    taps.cell[t] = taps.cell[inside];
+    taps.weight[t] = taps.weight[inside] /= 2;
+  }
+}
+
 template <class R, class Read>
 __device__ __forceinline__ R blend(const Taps<R>& taps, Read read) {
   R sum = 0;
 #pragma unroll
-  for (int t = 0; t < 4; ++t) {
-    sum = multiply_add(taps.weight[t], taps.cell[t] < 0 ? R(0) : R(read(taps.cell[t])), sum);
-  }
+  for (int t = 0; t < 4; ++t) sum = multiply_add(taps.weight[t], R(read(taps.cell[t])), sum);
   return sum;
 }
 
@@ -33,21 +43,29 @@ __global__ void __launch_bounds__(kMapThreads)
 
   in.start_loading(features + maps.start(sample, first), maps, channels);
   for (int cell = threadIdx.x; cell < maps.cells; cell += kMapThreads) {
-    table[cell] = {derotate_taps(cell % maps.width, cell / maps.width, maps.width, maps.height,
-                                 cosine, sine, mean)};
+    Taps<float> taps = derotate_taps(cell % maps.width, cell / maps.width, maps.width, maps.height,
+                                     cosine, sine, mean);
+    for (int& source : taps.cell) source = MapTile::offset_of(source);
+    table[cell] = {taps};
+    if ((taps.cell[0] | taps.cell[3]) < 0) move_inside(table[cell].taps);
   }
   finish_loading();
 
-#pragma unroll 2
   for (int cell = threadIdx.x / kWarp; cell < maps.cells; cell += kMapWarps) {
     const AlignedTaps entry = table[cell];
     float results[MapTile::kPerLane];
+    // Zero, unless the direction is not finite.
+    for (float& result : results) result = entry.taps.weight[0] * 0;
+    if (entry.taps.cell[0] >= 0) {
 #pragma unroll
-    for (int i = 0; i < MapTile::kPerLane; ++i) {
-      results[i] = blend(entry.taps, [&](int source) { return in.of_lane(i, source); });
+      for (int i = 0; i < MapTile::kPerLane; ++i) {
+        results[i] = blend(entry.taps, [&](int offset) { return in.of_lane(i, offset); });
+      }
     }
 #pragma unroll
-    for (int i = 0; i < MapTile::kPerLane; ++i) out.of_lane(i, cell) = T(results[i]);
+    for (int i = 0; i < MapTile::kPerLane; ++i) {
+      out.of_lane(i, MapTile::offset_of(cell)) = T(results[i]);
+    }
   }
   __syncthreads();
   out.store(upright + maps.start(sample, first), maps, channels);
@@ -64,8 +82,9 @@ __global__ void __launch_bounds__(kMapThreads)
 #pragma unroll 4
   for (int i = 0; i < work.channels; ++i) {
     const int64_t start = maps.start(work.sample, work.first_channel + i * split.lanes);
-    upright[start + work.cell * maps.cell_step()] =
-        T(blend(taps, [&](int source) { return features[start + source * maps.cell_step()]; }));
+    upright[start + work.cell * maps.cell_step()] = T(blend(taps, [&](int source) {
+      return source < 0 ? Real<T>(0) : Real<T>(features[start + source * maps.cell_step()]);
+    }));
   }
 }
 

@@ -144,12 +144,16 @@ __global__ void __launch_bounds__(kMapThreads)
       for_each_reader(cell, maps, direction, mean, [&](Reader<float>) { ++count; });
       int next = atomicAdd(listed, count);
       ranges[cell] = {uint16_t(next), uint16_t(next + count)};
-      for_each_reader(cell, maps, direction, mean, [&](Reader<float> r) { readers[next++] = r; });
+      for_each_reader(cell, maps, direction, mean, [&](Reader<float> reader) {
+        reader.cell = MapTile::offset_of(reader.cell);
+        readers[next++] = reader;
+      });
     }
     finish_loading();
 
     for (int cell = threadIdx.x / kWarp; cell < maps.cells; cell += kMapWarps) {
       const ReaderRange range = ranges[cell];
+      const int offset = MapTile::offset_of(cell);
       Collected<float> collected[MapTile::kPerLane];
 #pragma unroll 2
       for (int r = range.begin; r < range.end; ++r) {
@@ -163,9 +167,9 @@ __global__ void __launch_bounds__(kMapThreads)
       for (int i = 0; i < MapTile::kPerLane; ++i) {
         const bool loaded = int(threadIdx.x) % kWarp * MapTile::kPerLane + i < channels;
         if (shares && loaded && range.begin < range.end) {
-          collected[i].add_to(total, float(own.of_lane(i, cell)));
+          collected[i].add_to(total, float(own.of_lane(i, offset)));
         }
-        own.of_lane(i, cell) = T(collected[i].gradient);
+        own.of_lane(i, offset) = T(collected[i].gradient);
       }
     }
     __syncthreads();

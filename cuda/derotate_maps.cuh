@@ -80,8 +80,14 @@ struct Tile {
     return values[kChannelsLast ? cell * kChannels + channel : channel * pitch(cells) + cell];
   }
 
-  __device__ T& of_lane(int which, int cell) const {
-    return at(threadIdx.x % kWarp * kPerLane + which, cell);
+  // Tables hold cells as offsets in bytes, which leaves one addition for each access.
+  __device__ static int offset_of(int cell) {
+    return cell * int(sizeof(T)) * (kChannelsLast ? kChannels : 1);
+  }
+
+  __device__ T& of_lane(int which, int offset) const {
+    char* first = reinterpret_cast<char*>(&at(threadIdx.x % kWarp * kPerLane + which, 0));
+    return *reinterpret_cast<T*>(first + offset);
   }
 
   // The values arrive at finish_loading().
