@@ -1,5 +1,6 @@
 set(HANDROT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
-set(HANDROT_CUDA_ARCHITECTURES "" CACHE STRING "As CMAKE_CUDA_ARCHITECTURES; empty picks for you")
+set(HANDROT_CUDA_ARCHITECTURES "" CACHE STRING "release, or as CMAKE_CUDA_ARCHITECTURES")
+set(HANDROT_CUDA_STRICT OFF CACHE BOOL "Fail on any nvcc warning, register spills included")
 string(TOUPPER "${HANDROT_CUDA}" wanted)
 if(NOT wanted)
   return()
@@ -22,7 +23,10 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
   return()
 endif()
 
-if(HANDROT_CUDA_ARCHITECTURES)
+if(HANDROT_CUDA_ARCHITECTURES STREQUAL "release")
+  # Code for X.0 runs on every X.y. The virtual 8.0 serves whatever else is newer than that.
+  set(architectures 75-real 80 90-real 100-real 120-real)
+elseif(HANDROT_CUDA_ARCHITECTURES)
   set(architectures ${HANDROT_CUDA_ARCHITECTURES})
 elseif(CMAKE_CUDA_ARCHITECTURES_NATIVE MATCHES "^[0-9]")
   set(architectures native)
@@ -56,4 +60,7 @@ target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIR
 target_compile_options(_cuda PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xptxas=--warn-on-spills;-Xfatbin=-compress-all>"
 )
+if(HANDROT_CUDA_STRICT)
+  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+endif()
 install(TARGETS _cuda DESTINATION handrot)

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import shapely
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -35,11 +35,13 @@ def hog(image, cell, variant):
 
 
 def polygon(x, y, width, height, degrees):
+    shapely = pytest.importorskip("shapely")
     upright = shapely.box(-width / 2, -height / 2, width / 2, height / 2)
     return shapely.affinity.translate(shapely.affinity.rotate(upright, degrees, (0, 0)), x, y)
 
 
 def box_iou_rotated(first, second):
+    shapely = pytest.importorskip("shapely")
     first, second = (np.array([polygon(*box) for box in b.tolist()]) for b in (first, second))
     shared = np.zeros((len(first), len(second)))
     i, j = shapely.STRtree(second).query(first)

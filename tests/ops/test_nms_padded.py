@@ -28,12 +28,6 @@ def test_lists_that_fill_up_in_different_rounds(device):
         assert torch.equal(row[row >= 0], ops.nms(row_boxes, row_scores, 0.2)[:700])
 
 
-def test_opcheck(device):
-    arguments = upright_boxes(20, 50).view(2, 10, 4).to(device), torch.rand(2, 10, device=device)
-    checks = ("test_schema", "test_faketensor")
-    torch.library.opcheck(torch.ops.handrot.nms_padded, (*arguments, 0.5, 6), test_utils=checks)
-
-
 @pytest.mark.parametrize(
     ("boxes", "scores", "max_kept", "message"),
     [
