@@ -195,3 +195,22 @@ def test_upright_patches(race, side):
         {"OpenCV": by_opencv},
         limits=memory_limit(torch.empty(3, side + 104, side, dtype=torch.uint8)),
     )
+
+
+def scaled_job(name, scale):
+    if name == "hog":
+        image = torch.from_numpy(photo(1920, 1080 * scale)[..., 1].copy())
+        return partial(ops.hog, image[None, None], 8)
+    if name == "score_windows":
+        return partial(
+            ops.score_windows, torch.rand(1, 31, 80 * scale, 107), torch.rand(1, 31, 6, 6)
+        )
+    if name == "derotate":
+        count = 256 * scale
+        return partial(ops.derotate, torch.rand(count, 256, 13, 13), random_directions(count))
+    return partial(getattr(ops, name), *random_boxes(20000 * scale, rotated=name != "nms"), 0.5)
+
+
+@pytest.mark.parametrize("name", ["hog", "score_windows", "nms", "nms_rotated", "derotate"])
+def test_ten_times_the_job(race, name):
+    race(scaled_job(name, 1), {"itself on ten times the job": scaled_job(name, 10)})

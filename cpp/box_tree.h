@@ -30,8 +30,9 @@ class BoxTree {
   }
 
   // Calls `visit(index, leaf)` on each leaf that may hold a box overlapping `box`.
-  template <class Visit>
-  void search(const Box<T>& box, const Visit& visit) const {
+  // `expect(index)` comes earlier, as a chance to prefetch.
+  template <class Expect, class Visit>
+  void search(const Box<T>& box, const Expect& expect, const Visit& visit) const {
     const Node wanted = splat_box(box);
     struct Place {
       int32_t level, index;
@@ -45,7 +46,10 @@ class BoxTree {
         continue;
       }
       for (uint32_t hits = overlapping(wanted, node); hits; hits &= hits - 1) {
-        pending[count++] = {place.level - 1, place.index * L + __builtin_ctz(hits)};
+        const Place child{place.level - 1, place.index * L + __builtin_ctz(hits)};
+        prefetch(nodes_[level_start_[child.level] + child.index]);
+        if (child.level == 0) expect(child.index);
+        pending[count++] = child;
       }
     }
   }

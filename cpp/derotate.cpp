@@ -155,15 +155,15 @@ void backward(TensorRef grad, TensorRef features, TensorRef direction, TensorRef
       });
 }
 
-bool is_cached(const Tensor& maps) {
-  return element_count(maps) <= kCachedBytes / int64_t(sizeof(float));
+bool fit_in_cache(int count, const Tensor& maps) {
+  return count * element_count(maps) <= kCachedBytes / int64_t(sizeof(float));
 }
 
 }  // namespace
 
 void derotate(TensorRef features, TensorRef direction, TensorRef upright, bool mean, int threads) {
   const auto kernel = features.dtype == DType::kFloat64 ? forward<double, true>
-                      : is_cached(features)             ? forward<float, false>
+                      : fit_in_cache(2, features)       ? forward<float, false>
                                                         : forward<float, true>;
   kernel(features, direction, upright, mean, threads);
 }
@@ -171,7 +171,7 @@ void derotate(TensorRef features, TensorRef direction, TensorRef upright, bool m
 void derotate_backward(TensorRef grad, TensorRef features, TensorRef direction,
                        TensorRef grad_features, TensorRef grad_direction, bool mean, int threads) {
   const auto kernel = features.dtype == DType::kFloat64 ? backward<double, true>
-                      : is_cached(features)             ? backward<float, false>
+                      : fit_in_cache(3, features)       ? backward<float, false>
                                                         : backward<float, true>;
   kernel(grad, features, direction, grad_features, grad_direction, mean, threads);
 }

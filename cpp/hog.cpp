@@ -80,6 +80,33 @@ class HogScanner {
   }
 
  private:
+  using FindGradients = void (HogScanner::*)(const float* const*, int64_t, int64_t, int);
+  using Vote = void (HogScanner::*)(float, int64_t, int);
+
+  FindGradients choose_find_gradients() const {
+    if (images_.dtype == DType::kUInt8) {
+      return channels_ > 1 ? &HogScanner::find_gradients<true, true>
+                           : &HogScanner::find_gradients<false, true>;
+    }
+    return channels_ > 1 ? &HogScanner::find_gradients<true, false>
+                         : &HogScanner::find_gradients<false, false>;
+  }
+
+  Vote choose_vote() const {
+    switch (cell_) {
+      case 3:
+        return &HogScanner::vote<3>;
+      case 4:
+        return &HogScanner::vote<4>;
+      case 6:
+        return &HogScanner::vote<6>;
+      case 8:
+        return &HogScanner::vote<8>;
+      default:
+        return &HogScanner::vote<0>;
+    }
+  }
+
   // These point at column 0, and have room on both sides.
   float* pixel_row(int64_t y) const {
     return &pixels_[y % (cell_ + 2) * channels_ * pixel_stride_ + margin_];
@@ -113,7 +140,7 @@ class HogScanner {
     }
   }
 
-  template <bool Colour>
+  template <bool Colour, bool EightBit>
   void find_gradients(const float* const* rows, int64_t half, int64_t span, int count) {
     const int64_t left = span * cell_ - (cell_ + 1) / 2, length = count * cell_;
     const int64_t channels = channels_, stride = pixel_stride_;
@@ -134,7 +161,8 @@ class HogScanner {
         strength = greater(other, strength);
       }
       store(magnitudes + x, Ints(square_root(strength)) & load(votes + x));
-      store(targets + x, to_ints(hog_bin(gx, gy) * float(kTile * sizeof(Shares))));
+      const Floats bin = EightBit ? hog_bin_8bit(gx, gy) : hog_bin(gx, gy);
+      store(targets + x, to_ints(bin * float(kTile * sizeof(Shares))));
     }
   }
 
@@ -162,8 +190,7 @@ class HogScanner {
 
   // Cell x takes the right shares of span x and the left shares of span x + 1. Also clears the
   // spans.
-  __attribute__((noinline)) void fold_spans(int64_t band, int64_t first_span, int count,
-                                            Floats (&carried)[kHogBins][2]) {
+  void fold_spans(int64_t band, int64_t first_span, int count, Floats (&carried)[kHogBins][2]) {
     float *upper = histogram_row(band - 1) + first_span - 1,
           *lower = histogram_row(band) + first_span - 1;
     const int64_t stride = cell_stride_;
@@ -215,7 +242,7 @@ class HogScanner {
     }
   }
 
-  __attribute__((noinline)) void write_features(int64_t row) {
+  void write_features(int64_t row) {
     const float *histograms = histogram_row(row), *above = factor_row(row),
                 *below = factor_row(row + 1);
     const int64_t stride = cell_stride_, columns = columns_, plane = rows_ * columns_;
@@ -229,7 +256,7 @@ class HogScanner {
       hog_features([=](int bin) { return load(histograms + bin * stride + x); }, factors,
                    dalal_triggs_,
                    [=](int channel, Floats value) {
-                     __builtin_prefetch(out + channel * plane + x + 4 * L, 1);
+                     __builtin_prefetch(out + channel * plane + x + 64, 1);
                      store_first(out + channel * plane + x, value, lanes);
                    });
     }
@@ -249,15 +276,8 @@ class HogScanner {
   Buffer<Shares> spans_;              // [bin][span of the tile]
   Buffer<float> histograms_;          // [cell row, in a ring][bin][column]
   Buffer<float> energies_, factors_;
-  void (HogScanner::* const find_gradients_)(const float* const*, int64_t, int64_t,
-                                             int) = channels_ == 1
-                                                        ? &HogScanner::find_gradients<false>
-                                                        : &HogScanner::find_gradients<true>;
-  void (HogScanner::* const vote_)(float, int64_t, int) = cell_ == 8   ? &HogScanner::vote<8>
-                                                          : cell_ == 6 ? &HogScanner::vote<6>
-                                                          : cell_ == 4 ? &HogScanner::vote<4>
-                                                          : cell_ == 3 ? &HogScanner::vote<3>
-                                                                       : &HogScanner::vote<0>;
+  const FindGradients find_gradients_ = choose_find_gradients();
+  const Vote vote_ = choose_vote();
   int64_t image_ = 0, next_pixel_row_ = 0;
 };
 

@@ -27,6 +27,7 @@ struct UprightBoxes {
   uint32_t suspects(int64_t i, const Box<Vec<T>>& others, Vec<T>) const {
     return greater_bits(box_iou(splat_box(bounds[i]), others), splat(threshold));
   }
+  void expect(int64_t) const {}
   bool confirm(int64_t, int64_t) const { return true; }
 
   Buffer<Box<T>> bounds;
@@ -53,6 +54,7 @@ struct RotatedBoxes {
         lesser(box_intersection(splat_box(bounds[i]), others), lesser(mine, areas));
     return greater_bits(most * (1 + 1e-9), (mine + areas - most) * threshold);
   }
+  void expect(int64_t i) const { prefetch(boxes[i]); }
   bool confirm(int64_t kept, int64_t other) const {
     return rotated_iou(boxes[kept], boxes[other]) > threshold;
   }
@@ -83,13 +85,21 @@ int64_t suppress_with_tree(const Boxes& boxes, int64_t count, int64_t next, int3
 
   Buffer<bool> dropped(count);
   dropped.clear();
+  // With many boxes most steps miss the cache, so each is announced before it is taken.
+  Buffer<int32_t> suspects(solid);
+  const auto expect = [&](int64_t leaf) { prefetch(areas[leaf]), prefetch(items[leaf * L]); };
   const auto suppress_around = [&](int64_t box) {
-    tree.search(boxes.bounds[box], [&](int64_t leaf, const Box<Vec<T>>& others) {
+    int64_t suspect_count = 0;
+    tree.search(boxes.bounds[box], expect, [&](int64_t leaf, const Box<Vec<T>>& others) {
       for (uint32_t hits = boxes.suspects(box, others, areas[leaf]); hits; hits &= hits - 1) {
         const int32_t other = items[leaf * L + __builtin_ctz(hits)];
-        if (other > box && !dropped[other]) dropped[other] = boxes.confirm(box, other);
+        boxes.expect(other);
+        suspects[suspect_count] = other;
+        suspect_count += (other > box) & !dropped[other];
       }
     });
+    for (int64_t i = 0; i < suspect_count; ++i)
+      dropped[suspects[i]] = boxes.confirm(box, suspects[i]);
   };
   for (int64_t i = 0; i < found; ++i) suppress_around(kept[i]);
   for (; next < count && found < room; ++next) {
@@ -127,7 +137,10 @@ int64_t suppress(const Value* values, const int32_t* order, int64_t count, doubl
   const auto read = [&](int64_t i) { boxes.set(i, values + int64_t(order[i]) * Boxes::kColumns); };
   for (int64_t next = 0; next < count && found < room; ++next) {
     if (found >= kLongestList && count - next >= kFewestForTree) {
-      for (int64_t i = next; i < count; ++i) read(i);
+      for (int64_t i = next; i < count; ++i) {
+        prefetch(values[int64_t(order[lesser(i + 16, count - 1)]) * Boxes::kColumns]);
+        read(i);
+      }
       return suppress_with_tree(boxes, count, next, kept, found, room);
     }
     read(next);

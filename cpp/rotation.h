@@ -42,8 +42,8 @@ class Rotation {
         y_(blocks_),
         taps_(blocks_),
         slopes_(backward ? blocks_ : 0),
-        inverse_(backward ? blocks_ : 0),
-        filled_(backward ? cells_ : 0),
+        inverse_(backward ? blocks_ + 1 : 0),
+        filled_(backward ? cells_ + L : 0),
         extras_(backward ? 4 * cells_ : 0) {
     for (int32_t i = 0, x = 0, y = 0; i < blocks_ * L; ++i) {
       x_[i / L][i % L] = x, y_[i / L][i % L] = y;
@@ -161,24 +161,25 @@ class Rotation {
   void invert() {
     Block* inverse = inverse_.data();
     const Block* taps = taps_.data();
-    int32_t* filled = filled_.data();
+    const uint32_t spare = blocks_;
+    uint32_t* filled = filled_.data();
     Extra* extra = extras_.data();
     const Indices outside = Indices{} - 1;
     for (int64_t b = 0; b < blocks_; ++b) inverse[b] = {{outside, outside, outside, outside}, {}};
     filled_.clear();
     for (int t = 0; t < 4; ++t) {
       for (uint32_t cell = 0, cells = cells_; cell < cells; ++cell) {
+        // Without branches, which would be mispredicted: what does not apply goes to a spare place.
         const int32_t target = taps[cell / L].cell[t][cell % L];
-        if (target < 0) continue;
         const T weight = taps[cell / L].weight[t][cell % L];
-        const int32_t slot = filled[target]++;
-        if (slot < 4) {
-          inverse[uint32_t(target) / L].cell[slot][uint32_t(target) % L] = cell;
-          inverse[uint32_t(target) / L].weight[slot][uint32_t(target) % L] = weight;
-        } else {
-          --filled[target];
-          *extra++ = {int32_t(cell), target, weight};
-        }
+        const bool inside = target >= 0;
+        const uint32_t slot = filled[inside ? uint32_t(target) : cells + cell % L]++;
+        const bool fits = inside & (slot < 4);
+        Block& block = inverse[fits ? uint32_t(target) / L : spare];
+        block.cell[slot % 4][uint32_t(target) % L] = cell;
+        block.weight[slot % 4][uint32_t(target) % L] = weight;
+        *extra = {int32_t(cell), target, weight};
+        extra += inside & !fits;
       }
     }
     extra_count_ = extra - extras_.data();
@@ -191,7 +192,7 @@ class Rotation {
   Buffer<Block> taps_;
   Buffer<TapSlopes<Vec<T>>> slopes_;
   Buffer<Block> inverse_;
-  Buffer<int32_t> filled_;
+  Buffer<uint32_t> filled_;
   Buffer<Extra> extras_;
   int64_t extra_count_ = 0;
 };

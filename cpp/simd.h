@@ -83,6 +83,13 @@ HANDROT_INLINE V in_register(V value) {
   return value;
 }
 
+template <class T>
+HANDROT_INLINE void prefetch(const T& object) {
+  const char* bytes = reinterpret_cast<const char*>(&object);
+  for (size_t i = 0; i < sizeof(T); i += 64) __builtin_prefetch(bytes + i);
+  if (sizeof(T) > alignof(T)) __builtin_prefetch(bytes + sizeof(T) - 1);
+}
+
 HANDROT_INLINE Ints lane_numbers() {
   constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load(kNumbers);

@@ -46,7 +46,8 @@ __device__ __forceinline__ Vote pixel_vote(const Pixel* __restrict__ pixel, cons
     const float strength = gx * gx + gy * gy;
     if (strength > best) best = strength, best_x = gx, best_y = gy;
   }
-  return {int(hog_bin(best_x, best_y)), sqrtf(best)};
+  const float bin = sizeof(Pixel) == 1 ? hog_bin_8bit(best_x, best_y) : hog_bin(best_x, best_y);
+  return {int(bin), sqrtf(best)};
 }
 
 // Sums finished column histograms into a row of cells. Column 0 lies `skipped` pixels into the

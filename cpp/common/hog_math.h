@@ -14,9 +14,27 @@ constexpr int kHogBins = 2 * kHogAxes;
 constexpr float kHogEpsilon = 1e-4f;
 constexpr float kHogClip = 0.2f;
 
-// The multiple of 20 degrees nearest to the gradient, 0..17. Vertical gradients go to 4 and 13.
+// The multiple of 20 degrees nearest to the gradient, 0..17, rounding as VLFeat does: the axis with
+// the largest dot product, the lowest on ties. Vertical gradients thus go to 4 and 13.
 template <class Real>
 HANDROT_INLINE Real hog_bin(Real gx, Real gy) {
+  const float cosines[] = {0.939692616f, 0.766044438f, 0.5f, 0.173648179f};
+  const float sines[] = {0.342020154f, 0.642787635f, 0.866025388f, 0.98480773f};
+  Real best = absolute(gx), axis{};
+  for (int k = 1; k < kHogAxes; ++k) {
+    const int mirrored = k < 5 ? k - 1 : 8 - k;
+    const Real across = gx * cosines[mirrored], down = gy * sines[mirrored];
+    const Real score = absolute(k < 5 ? down + across : down - across);
+    axis = score > best ? Real{} + float(k) : axis;
+    best = greater(score, best);
+  }
+  return (axis > 0.0f ? gy : gx) < 0.0f ? axis + float(kHogAxes) : axis;
+}
+
+// The same in half the steps, for differences of 8-bit pixels. None of them comes within 1e-5
+// radians of a boundary between bins, except exactly vertical ones.
+template <class Real>
+HANDROT_INLINE Real hog_bin_8bit(Real gx, Real gy) {
   const Real zero{};
   const Real run = absolute(gx), rise = absolute(gy);
   Real steps = rise > run * 0.17632698f ? zero + 1.0f : zero;  // tangents of 10, 30, 50, 70 degrees

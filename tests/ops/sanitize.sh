@@ -10,10 +10,13 @@ cmake -S . -B "$work/build" -G Ninja -DHANDROT_CUDA=OFF \
   -DHANDROT_SANITIZE=address,undefined,float-cast-overflow \
   -DPython_EXECUTABLE="$(command -v python)" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" >/dev/null
 cmake --build "$work/build" --target _cpu --parallel "${JOBS:-2}"
-installed=$(python -c "import importlib.util as u; print(u.find_spec('handrot').submodule_search_locations[0])")
+locate="import importlib.util as u, os; print(os.path.dirname(u.find_spec('handrot').origin))"
+installed=$(python -c "$locate")
 rm -rf "$work/handrot"
 cp -r "$installed" "$work/handrot"
 cp "$work"/build/cpp/_cpu*.so "$work/handrot"
+found=$(PYTHONPATH=$work python -c "$locate")
+[ "$found" -ef "$work/handrot" ] || { echo "an editable install hides the copy: $found" >&2; exit 1; }
 
 runtimes="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
 for isa in base avx2 avx512; do

@@ -44,6 +44,27 @@ def test_equals_vlfeat_on_photos(device, photo, cell, variant):
     assert_close(features[0].cpu(), torch.from_numpy(expected), atol=1e-5, rtol=0)
 
 
+@pytest.mark.skipif(vlfeat.library() is None, reason="needs libvl")
+def test_rounds_as_vlfeat_does_between_two_bins(device):
+    angle = torch.deg2rad(10 + 20 * torch.arange(900).double()) + 2e-7 * torch.randn(900)
+    image = torch.zeros(1, 3, 2700)
+    image[0, 1, 2::3], image[0, 2, 1::3] = angle.cos(), angle.sin()
+    features = ops.hog(image[None].to(device), 3)[0].cpu()
+    assert_close(features, torch.from_numpy(vlfeat.hog(image.numpy(), 3)), atol=1e-5, rtol=0)
+
+
+def test_every_8_bit_gradient_takes_the_same_bin_as_in_floats():
+    difference = torch.arange(-255, 256)
+    blocks = torch.zeros(511, 3, 511, 3, dtype=torch.uint8)
+    blocks[:, 1, :, 2], blocks[:, 1, :, 0] = difference.relu(), (-difference).relu()
+    blocks[:, 2, :, 1], blocks[:, 0, :, 1] = (
+        difference.relu()[:, None],
+        (-difference).relu()[:, None],
+    )
+    images = blocks.view(1, 1, 1533, 1533)
+    assert torch.equal(ops.hog(images, 6), ops.hog(images / 255, 6))
+
+
 def test_every_level_of_uint8_is_that_level_over_255(device):
     images = torch.randperm(3 * 64 * 64).remainder(256).to(torch.uint8).view(1, 3, 64, 64)
     assert torch.equal(ops.hog(images.to(device), 4), ops.hog((images / 255).to(device), 4))

@@ -35,9 +35,11 @@ def _layout(features: torch.Tensor) -> torch.memory_format:
 
 def _dense(maps: torch.Tensor, layout: torch.memory_format) -> torch.Tensor:
     check_range("the number of cells in a map", maps.shape[2] * maps.shape[3], 0, MOST_ELEMENTS)
-    if not uses_cuda(maps):  # only the CUDA kernels read half types
-        maps = as_dtype(maps, working_dtype(maps))
-    return maps.contiguous(memory_format=layout)
+    # Only the CUDA kernels read half types.
+    dtype = maps.dtype if uses_cuda(maps) else working_dtype(maps)
+    if maps.dtype is dtype and maps.is_contiguous(memory_format=layout):
+        return maps
+    return recycled(torch.empty_like(maps, dtype=dtype, memory_format=layout)).copy_(maps)
 
 
 def _fake(features: torch.Tensor, direction: torch.Tensor, mode: str = "bilinear") -> torch.Tensor:

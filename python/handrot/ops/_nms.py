@@ -14,7 +14,7 @@ from handrot.ops._checks import (
     check_tensor,
     working_dtype,
 )
-from handrot.ops._registry import define
+from handrot.ops._registry import define, skip_autograd
 
 
 def _check(
@@ -71,6 +71,8 @@ _SIGNATURE = (
 )
 _upright = define("nms" + _SIGNATURE, partial(_kernel, 4), partial(_fake, 4))
 _rotated = define("nms_rotated" + _SIGNATURE, partial(_kernel, 5), partial(_fake, 5))
+skip_autograd(_upright)
+skip_autograd(_rotated)
 
 
 def nms(

@@ -22,6 +22,11 @@ def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) ->
     return getattr(torch.ops.handrot, name).default
 
 
+def skip_autograd(op: Any) -> None:
+    """For an op that returns only indices."""
+    _library.impl(op, torch.library.fallthrough_kernel, "Autograd")
+
+
 def with_gradient(op: Any, function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Differentiate `op` through `function`, whose forward calls the returned function.
 
