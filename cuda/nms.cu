@@ -123,7 +123,7 @@ __device__ __forceinline__ unsigned touching(Bounds own, const Bounds* __restric
 // then slices of the kept boxes. Exact IoUs wait until a word's bounds are all tested, so that the
 // lanes of a warp compute theirs together.
 template <class Shape, class Limit>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     compare(Lists lists, const Candidate<Shape>* __restrict__ candidates, int start, Limit limit) {
   unsigned index = blockIdx.x;
   const int place =
@@ -175,7 +175,6 @@ __global__ void __launch_bounds__(kRound) resolve(Lists lists, int start) {
         alive && word <= warp ? list.overlaps[word * list.round_length + threadIdx.x] : 0;
   }
 
-  int slot = kept_before, total = kept_before;
 #pragma unroll
   for (int word = 0; word < kWords; ++word) {
     if (word * kWarp >= list.round_length) break;
@@ -187,14 +186,14 @@ __global__ void __launch_bounds__(kRound) resolve(Lists lists, int start) {
         outcome = __ballot_sync(kWholeWarp, alive && !(overlaps[word] & guess));
       } while (outcome != guess);
       if (lane == 0) chosen[word] = outcome;
-      slot = total + __popc(outcome & ((1u << lane) - 1));
     }
     __syncthreads();
     alive = alive && !(overlaps[word] & chosen[word]);
-    total += __popc(chosen[word]);
   }
 
-  if (threadIdx.x == 0) *list.counts = min(total, list.room);
+  int slot = kept_before + __popc(chosen[warp] & ((1u << lane) - 1));
+  for (int word = 0; word < warp; ++word) slot += __popc(chosen[word]);
+  if (threadIdx.x == blockDim.x - 1) *list.counts = min(slot + alive, list.room);
   if (!alive || slot >= list.room) return;
   list.kept[slot] = list.order[rank];
   list.kept_ranks[slot] = rank;

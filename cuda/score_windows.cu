@@ -35,7 +35,7 @@ __global__ void pack(const T* __restrict__ weights, Shape shape, int64_t group_s
 }
 
 template <class T, int kGroup, int kRows>
-__global__ void __launch_bounds__(kWarps* kWarp)
+__global__ void __launch_bounds__(kWarps* kWarp, 2)
     score(const T* __restrict__ features, const GroupWeights<T, kGroup>* __restrict__ packed,
           const T* __restrict__ bias, Shape shape, T* __restrict__ scores) {
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;

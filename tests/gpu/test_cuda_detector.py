@@ -83,7 +83,7 @@ def test_finds_the_hands_that_the_cpu_finds(on_cuda, preset):
 
 @pytest.mark.parametrize("thorough", [False, True])
 def test_equals_the_cpu_where_the_canvases_are_the_same(on_cuda, monkeypatch, thorough):
-    preset = presets.Preset((192, 96), (0.05, 0.05), 20, mirrored=thorough, second_pass=thorough)
+    preset = presets.Preset((160, 96), (0.05, 0.05), 20, mirrored=thorough, second_pass=thorough)
     monkeypatch.setitem(presets.PRESETS, "fast", preset)
     expected = on_cpu(threshold=0.2).detect(TWO_HANDS)
     assert len(expected) >= 2

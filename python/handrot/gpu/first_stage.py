@@ -25,10 +25,10 @@ from handrot.presets import PROPOSAL_OVERLAP
 from handrot.proposals.canvas import TILE, oversampling, padded_length, scaled_size, tile_spans
 from handrot.proposals.learned import Windows, passes_floor, score_levels
 
-CANVAS_SIDES = (96, 160, 192, 256, 320, 480, 640, 768, 1024, 1440, 1920, TILE)
+CANVAS_SIDES = (96, 128, 160, 224, 288, 384, 480, 640, 768, 1024, 1440, 1920, TILE)
 CANVAS_COUNTS = (1, 4, 16, 32)
 MOST_CANVAS_PIXELS = 3 * TILE * TILE
-_WINDOWS_A_PROPOSAL = 4
+_WINDOWS_A_PROPOSAL = 2
 _FEWEST_WINDOWS = 2048
 
 
