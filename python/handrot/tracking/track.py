@@ -10,11 +10,12 @@ HELD_FRAMES = 3
 REMEMBERED_FRAMES = 15
 
 _CONFIRMING_SIGHTINGS = 2
-_FOLLOWING = np.array([0.8, 0.8, 0.5, 0.5, 0.55, 0.55])
+_FOLLOWING = np.array([0.8, 0.8, 0.5, 0.5, 0.7, 0.7])
 _SETTLING_FRAMES = 5
 _JUMP_DEGREES = 45
 _DOUBTED_JUMPS = 1
-_PLAIN_SHIFT = 0.25  # of the hand's size: too much to be noise, whatever the pixels say
+_FASTEST_TURN = 40  # degrees a frame, which at 30 frames a second is over three turns a second
+_PLAIN_SHIFT = 0.5  # of the hand's size: too much to be noise, whatever the pixels say
 
 
 class Track:
@@ -55,11 +56,13 @@ class Track:
         self._jumps = self._jumps + 1 if abs(change[4]) > _JUMP_DEGREES else 0
         if 0 < self._jumps <= _DOUBTED_JUMPS:
             change[2:] = 0
-        elif self._jumps or math.hypot(*change[:2]) > _PLAIN_SHIFT * math.sqrt(pose[2] * pose[3]):
+        if math.hypot(*change[:2]) > _PLAIN_SHIFT * math.sqrt(pose[2] * pose[3]):
             self.still_frames = 0
         if self.still_frames < _SETTLING_FRAMES:
             # The mean of what was seen since the hand came to rest.
-            self.pose += change * _FOLLOWING / (1 + self.still_frames * _FOLLOWING)
+            change *= _FOLLOWING / (1 + self.still_frames * _FOLLOWING)
+            change[4:] = change[4:].clip(-_FASTEST_TURN, _FASTEST_TURN)
+            self.pose += change
         self._velocity += 0.5 * (pose[:2] - self._seen[:2] - self._velocity)
         self._seen, self.score, self.support = pose.copy(), score, support
         self.missed_frames = 0
