@@ -188,8 +188,7 @@ class HogScanner {
     }
   }
 
-  // Cell x takes the right shares of span x and the left shares of span x + 1. Also clears the
-  // spans.
+  // Cell x takes the right shares of span x and the left shares of span x + 1. Clears them.
   void fold_spans(int64_t band, int64_t first_span, int count, Floats (&carried)[kHogBins][2]) {
     float *upper = histogram_row(band - 1) + first_span - 1,
           *lower = histogram_row(band) + first_span - 1;

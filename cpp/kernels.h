@@ -1,6 +1,5 @@
 // The CPU kernels. Each source file is compiled once per instruction set, into that set's
-// namespace. Python has validated the arguments, none is empty, and all are contiguous unless said
-// here.
+// namespace. Python has validated the arguments, none is empty, and by default all are contiguous.
 #pragma once
 
 #include "common/tensor.h"

@@ -1,6 +1,5 @@
 // Two register-blocked kernels. On planar maps a vector holds neighbouring windows. On
-// channels-last maps each row of a window is one run of memory, and a vector holds part of that
-// run.
+// channels-last maps each row of a window is one run of memory, and a vector holds part of it.
 #include "buffer.h"
 #include "kernels.h"
 #include "simd.h"

@@ -1,5 +1,4 @@
-// The arithmetic of VLFeat's HOG; docs/ops.md states it in words. `Real` is float or a float
-// vector.
+// The arithmetic of VLFeat's HOG, as docs/ops.md states it. `Real` is a float or a vector.
 //
 // To break ties between colour channels as VLFeat does, divide uint8 pixels by 255.0f first and
 // compare gx * gx + gy * gy without fusing the multiply and the add.

@@ -40,8 +40,7 @@ struct RotatedBox {
   double x, y, half_width, half_height, cosine, sine;
 };
 
-// From cx, cy, w, h, degrees. A box with a non-finite value or a side that is not positive is
-// empty.
+// From cx, cy, w, h, degrees. A box is empty unless it is finite and has positive sides.
 template <class T>
 HANDROT_INLINE RotatedBox rotated_box(const T* values) {
   const double x = values[0], y = values[1], w = values[2], h = values[3], degrees = values[4];
@@ -54,8 +53,7 @@ HANDROT_INLINE double rotated_area(const RotatedBox& box) {
   return 4 * box.half_width * box.half_height;
 }
 
-// Widened by more than its rounding error, so that it bounds the IoU of slivers far from the
-// origin.
+// Widened by more than its rounding error, which matters for slivers far from the origin.
 HANDROT_INLINE Box<double> envelope(const RotatedBox& box) {
   const double slack = 1e-15 * (fabs(box.x) + fabs(box.y) + box.half_width + box.half_height);
   const double dx = fabs(box.cosine) * box.half_width + fabs(box.sine) * box.half_height + slack;

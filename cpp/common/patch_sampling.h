@@ -19,8 +19,7 @@ HANDROT_INLINE float sample_offset(int32_t i, int32_t samples) {
   return (float(i) + 0.5f) / float(samples);
 }
 
-// Samples little more than a pixel apart leave no pixel unseen. The cap bounds the work on absurd
-// boxes.
+// Samples little more than a pixel apart leave no pixel unseen. The cap is for absurd boxes.
 HANDROT_INLINE int32_t samples_per_pixel(double step, int64_t size) {
   constexpr double kMostSamplesPerSide = 8192;
   if (!(fabs(step) > 1)) return 1;
