@@ -47,10 +47,8 @@ HANDROT_INLINE Real hog_bin_8bit(Real gx, Real gy) {
   return bin < 18.0f ? bin : zero;
 }
 
-// Pixel `x` shares its vote between cells hog_span(x) - 1 and hog_span(x).
-HANDROT_INLINE int64_t hog_span(int64_t x, int64_t cell) { return (x + (cell + 1) / 2) / cell; }
-
-// The later cell's share, for the pixel at `phase` = (x + (cell + 1) / 2) % cell.
+// With x + (cell + 1) / 2 = span * cell + phase, pixel x votes for cells span - 1 and span. This is
+// the second one's share.
 HANDROT_INLINE float hog_share(int64_t phase, int64_t cell) {
   return (float(phase) + (cell % 2 ? 0.0f : 0.5f)) / float(cell);
 }
