@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from handrot.parallel import map_ahead
 from handrot.presets import FINAL_OVERLAP, SECOND_PASS_FLOOR
 from handrot.proposals import Proposals, Proposer
 from handrot.proposals.learned import LearnedProposer
-from handrot.refinement import final_scores, refine_patches
+from handrot.refinement import final_scores, look_again, refine_patches
 from handrot.threads import torch_threads
 
 _PATCHES_A_BATCH = 8  # more would spill from the cache
@@ -86,7 +86,8 @@ class CpuBackend:
         refined = self._refine(image, proposals.boxes.numpy())
         if self._search.preset.second_pass or not self.proposer.directed:
             survivors = refined.scores > SECOND_PASS_FLOOR
-            again = self._refine(image, refined.boxes[survivors])
+            answers = Refined(*(values[survivors] for values in refined))
+            again = look_again(partial(self._refine, image), answers, self.proposer.directed)
             for first, second in zip(refined, again, strict=True):
                 first[survivors] = second
         scores = final_scores(proposals.scores.numpy(), refined.scores)

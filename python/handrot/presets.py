@@ -30,7 +30,7 @@ class Preset:
     mirrored: bool = False
     """Both networks also see the mirror image, and their two answers are averaged."""
     second_pass: bool = False
-    """The second stage looks again, at the box that it answered with."""
+    """The second stage looks again, around the box that it answered with."""
     frames_a_scan: int = 1
     """While a tracker follows its hands, the proposer runs on one frame in so many."""
 

@@ -1,5 +1,8 @@
 """The second stage, on any engine and device: from patches to scored, directed boxes."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -8,6 +11,7 @@ from handrot.geometry import degrees_of, direction_of
 from handrot.networks.engine import Engine
 from handrot.networks.rotation_aware import Refined, decode_patches, turn_upright
 
+_WIDER_VIEW = 1.2
 _SIDEWAYS_OUTPUTS = (1, 6, 8)  # dx and the two sines, which change sign in a mirror
 
 
@@ -31,7 +35,19 @@ def refine_patches(engine: Engine, patches: Tensor, proposals: Array, mirrored: 
     return _mean(refined, decode_patches(proposals, direction, outputs))
 
 
-def final_scores(proposal_scores: Array, detection_scores: Array) -> Array:
+def look_again(refine: Callable[[Any], Refined], first: Refined, was_directed: bool) -> Refined:
+    """The answer after a second pass, at the boxes that the first gave.
+
+    A first pass on a turned patch is as good as the second, so the second takes a wider view and
+    they are averaged. On an unturned patch it only serves to find the direction.
+    """
+    if not was_directed:
+        return refine(first.boxes)
+    boxes = first.boxes
+    return _mean(first, refine(join(boxes[:, :2], boxes[:, 2:4] * _WIDER_VIEW, boxes[:, 4:])))
+
+
+def final_scores(proposal_scores: Array, detection_scores: Array | float) -> Array:
     return (proposal_scores * detection_scores) ** 0.5
 
 

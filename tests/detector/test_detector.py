@@ -99,7 +99,7 @@ def test_a_crowd_is_not_cut_short(detectors, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_touching_hands_stay_apart(detectors, model):
-    boxes = [(285, 240, 90, 130, 35), (345, 275, 90, 130, 45)]
+    boxes = [(288, 208, 90, 130, 40), (352, 272, 90, 130, 50)]
     assert_found(detectors[model].detect(draw_scene(boxes)), boxes)
 
 

@@ -84,12 +84,12 @@ class GpuBackend:
         self._streams = torch.get_device_module(device)
         self._stream = self._streams.Stream(device)
         self._svm = None if search.proposals == "learned" else CpuBackend(file, search, threads)
-        twice = search.preset.second_pass or not (self._svm is None or self._svm.proposer.directed)
+        directed = self._svm is None or self._svm.proposer.directed
         with self._enqueuing():
             engine = FusedEngine(file, device, dtype)
             self.graphs = Graphs(device, _GRAPH_BUFFER_BYTES)
             self._first = FirstStage(engine, window_weights(file, device), search, self.graphs)
-            self._second = SecondStage(engine, search.preset.mirrored, twice, self.graphs)
+            self._second = SecondStage(engine, search.preset, directed, self.graphs)
 
     def load(self, image: ImageLike, color: Color) -> Picture:
         return load_picture(image, color, self._device)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -14,17 +15,17 @@ from handrot.gpu.graphs import Graphs, bucket
 from handrot.gpu.pictures import Stack
 from handrot.gpu.transfers import upload
 from handrot.networks.engine import Engine
-from handrot.networks.rotation_aware import PATCH_SIZE, patch_boxes
-from handrot.presets import FINAL_OVERLAP, SECOND_PASS_FLOOR
-from handrot.refinement import final_scores, refine_patches
+from handrot.networks.rotation_aware import PATCH_SIZE, Refined, patch_boxes
+from handrot.presets import FINAL_OVERLAP, SECOND_PASS_FLOOR, Preset
+from handrot.refinement import final_scores, look_again, refine_patches
 
 PATCH_COUNTS = (8, 32, 64, 128, 256, 512)
 
 
 class SecondStage:
-    def __init__(self, engine: Engine, mirrored: bool, second_pass: bool, graphs: Graphs) -> None:
+    def __init__(self, engine: Engine, preset: Preset, directed: bool, graphs: Graphs) -> None:
         self._engine, self._graphs = engine, graphs
-        self._mirrored, self._second_pass = mirrored, second_pass
+        self._preset, self._directed = preset, directed
 
     def __call__(
         self, stacks: Sequence[Stack], proposals: Sequence[np.ndarray]
@@ -46,10 +47,12 @@ class SecondStage:
         sizes = (sum(len(proposals[place]) for place in stack.places) for stack in stacks)
         spans = list(zip(stacks, pairwise(accumulate(sizes, initial=0)), strict=True))
 
-        found = self._refine(spans, image_index, rows[:, :5])
-        if self._second_pass:
+        refine = partial(self._refine, spans, image_index)
+        first = refine(rows[:, :5])
+        found = torch.column_stack(tuple(first))
+        if self._preset.second_pass or not self._directed:
             # Picking out the survivors would mean waiting for the first pass.
-            again = self._refine(spans, image_index, found[:, :5])
+            again = torch.column_stack(tuple(look_again(refine, first, self._directed)))
             found = again.where(found[:, 6:] > SECOND_PASS_FLOOR, found)
         found[:, 6] = final_scores(rows[:, 5], found[:, 6])
 
@@ -59,7 +62,7 @@ class SecondStage:
 
     def _refine(
         self, spans: list[tuple[Stack, tuple[int, int]]], image_index: Tensor, boxes: Tensor
-    ) -> Tensor:
+    ) -> Refined:
         squares, parts = patch_boxes(boxes), []
         for first in range(0, len(boxes), PATCH_COUNTS[-1]):
             last = min(first + PATCH_COUNTS[-1], len(boxes))
@@ -72,10 +75,13 @@ class SecondStage:
             ]
             rows = bucket(last - first, PATCH_COUNTS)
             parts.append(self._graphs.run(self._look, rows, _joined(patches), boxes[first:last]))
-        return _joined(parts)
+        found = _joined(parts)
+        return Refined(found[:, :5], found[:, 5], found[:, 6])
 
     def _look(self, patches: Tensor, boxes: Tensor) -> Tensor:
-        refined = refine_patches(self._engine, patches.permute(0, 3, 1, 2), boxes, self._mirrored)
+        refined = refine_patches(
+            self._engine, patches.permute(0, 3, 1, 2), boxes, self._preset.mirrored
+        )
         return torch.column_stack(tuple(refined))
 
 

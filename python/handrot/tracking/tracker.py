@@ -9,15 +9,20 @@ import torch
 from handrot.hands import Hands
 from handrot.images import Color, ImageLike, to_rgb
 from handrot.proposals import Proposals
+from handrot.refinement import final_scores
 from handrot.threads import torch_threads
 from handrot.tracking.stillness import has_moved, thumbnails
-from handrot.tracking.track import REMEMBERED_FRAMES, Track
+from handrot.tracking.track import HELD_FRAMES, REMEMBERED_FRAMES, Track
 
 if TYPE_CHECKING:
     from handrot.detector import Detector
 
 _SUPPORT_KEPT_A_FRAME = 0.93
-_FARTHEST_MATCH = 1.5  # hand sizes
+# The second stage learned from proposals, and is unsure of an empty place that a hand has left.
+_LEAST_SCORE_FROM_MEMORY = 0.7
+# How far from its expected place a hand is still the same, in hand sizes. A hand is mostly lost in
+# the blur of a quick move, so the reach grows for a few frames.
+_REACH, _REACH_A_MISSED_FRAME, _LONGEST_REACH = 1.5, 0.5, 3.5
 
 
 class Tracker:
@@ -67,10 +72,12 @@ class Tracker:
             fresh = backend.propose(picture, detector.threshold**2)
             proposals = Proposals(*map(torch.cat, zip(fresh, proposals, strict=True)))
         found, sources = backend.judge(picture, proposals)
-        scores = found.scores
-        kept = scores >= detector.threshold
+        scores, supports = found.scores, proposals.scores.numpy()[sources]
+        is_fresh = sources < len(proposals.scores) - len(followed)
+        is_sure = scores >= final_scores(supports, _LEAST_SCORE_FROM_MEMORY)
+        kept = (scores >= detector.threshold) & (is_fresh | is_sure)
         poses = np.column_stack([found.boxes, found.knuckle_angles]).astype(float)
-        return poses[kept], scores[kept], proposals.scores.numpy()[sources][kept]
+        return poses[kept], scores[kept], supports[kept]
 
     def _check_stillness(self, rgb: np.ndarray) -> None:
         watched = [(t, *t.reference) for t in self._tracks if t.reference is not None]
@@ -106,9 +113,10 @@ def _match(tracks: list[Track], poses: np.ndarray) -> dict[int, int]:
     distance = np.hypot(expected[..., 0] - poses[:, 0], expected[..., 1] - poses[:, 1]) / old
     distance += np.abs(np.log(new / old))
     unlike = (1 - np.cos(np.radians(expected[..., 4] - poses[:, 4]))) * 0.25
-    staleness = np.array([[0.0 if track.is_shown else 0.5] for track in tracks])
-    candidates = np.argwhere(distance < _FARTHEST_MATCH)
-    cost = (distance + unlike + staleness)[tuple(candidates.T)]
+    missed = np.array([[track.missed_frames] for track in tracks])
+    reach = np.minimum(_REACH + _REACH_A_MISSED_FRAME * missed, _LONGEST_REACH)
+    candidates = np.argwhere(distance < reach)
+    cost = (distance + unlike + 0.5 * (missed > HELD_FRAMES))[tuple(candidates.T)]
     matches: dict[int, int] = {}
     for track, found in candidates[cost.argsort(kind="stable")].tolist():
         if track not in matches and found not in matches.values():
