@@ -60,5 +60,5 @@ done
 sanitize initcheck "${pytest[@]}" tests/gpu/test_kernels.py &
 wait
 
-step benchmarks 90 "${pytest[@]}" bench/test_cuda.py --threads 4 --seconds 0.3
+step benchmarks 90 "${pytest[@]}" bench/test_cuda.py --threads 4 --seconds 0.3 --benchmark-disable
 report

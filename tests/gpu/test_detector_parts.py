@@ -52,9 +52,7 @@ def runner(cuda, monkeypatch):
     device = torch.device("cuda" if cuda == "gpu" else "cpu")
     if cuda == "host":
         monkeypatch.setattr(graphs, "capture", capture_on_host)
-    streams = torch.get_device_module(device)
-    with streams.stream(streams.Stream()):
-        yield graphs.Graphs(device, 2**16), device
+    return graphs.Graphs(device, 2**16), device
 
 
 def test_graphs_share_a_buffer_without_mixing_results(runner, monkeypatch):

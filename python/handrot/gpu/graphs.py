@@ -21,7 +21,7 @@ def bucket(size: int, buckets: Sequence[int]) -> int:
 
 
 def capture(body: Callable[[], Any], pool: Any) -> tuple[Callable[[], None], Any]:
-    """What replays `body`, and the memory pool for later graphs to share."""
+    """Wait for the device; return what replays `body`, and the pool for later graphs to share."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     with _capturing, torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
         body()
@@ -46,6 +46,10 @@ class Graphs:
         self._buffer = torch.zeros(buffer_bytes, dtype=torch.uint8, device=device)
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
         self._pool: Any = None
+        self._streams = torch.get_device_module(device)
+        # Not the stream that does the work: freeing pinned memory records an event on that one,
+        # from any thread, and an event must not fall into a capture.
+        self._capture_stream = self._streams.Stream(device)
 
     def __len__(self) -> int:
         return len(self._graphs)
@@ -68,9 +72,11 @@ class Graphs:
         self, function: Callable[..., Tensor], rows: int, examples: Sequence[Tensor]
     ) -> _Graph:
         inputs = self._slots(rows, examples)
-        # The first call loads kernels and plans convolutions, which a capture forbids.
-        (output,) = self._slots(rows, [function(*inputs)])
-        replay, self._pool = capture(lambda: output.copy_(function(*inputs)), self._pool)
+        self._capture_stream.wait_stream(self._streams.current_stream())
+        with self._streams.stream(self._capture_stream):
+            # The first call loads kernels and plans convolutions, which a capture forbids.
+            (output,) = self._slots(rows, [function(*inputs)])
+            replay, self._pool = capture(lambda: output.copy_(function(*inputs)), self._pool)
         return _Graph(inputs, output, replay)
 
     def _slots(self, rows: int, examples: Sequence[Tensor]) -> list[Tensor]:
