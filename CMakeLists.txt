@@ -9,4 +9,5 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 add_subdirectory(cpp)
+add_subdirectory(python/handrot/sliding)
 add_subdirectory(cuda)

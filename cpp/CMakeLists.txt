@@ -3,6 +3,7 @@ set(kernel_sources
     derotate.cpp
     hog.cpp
     nms.cpp
+    score_survivors.cpp
     score_windows.cpp
     upright_patches.cpp
 )

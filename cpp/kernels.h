@@ -38,9 +38,17 @@ using DerotateBackwardKernel = void(TensorRef grad, TensorRef features, TensorRe
 using UprightPatchesKernel = void(TensorRef images, TensorRef boxes, TensorRef image_index,
                                   TensorRef patches, float fill, int threads);
 
+// For the HOG cascade; all float32. features: (1, C, H, W). weights: (1, C, h, w), w > 1. coarse:
+// the scores (1, 1, H', W') an octave up. Fills rows of column, row and score, and returns how
+// many.
+using ScoreSurvivorsKernel = int64_t(TensorRef features, TensorRef weights, TensorRef bias,
+                                     TensorRef coarse, TensorRef peaks, float coarse_threshold,
+                                     float threshold, int threads);
+
 #define HANDROT_KERNELS(X)                     \
   X(HogKernel, hog)                            \
   X(ScoreWindowsKernel, score_windows)         \
+  X(ScoreSurvivorsKernel, score_survivors)     \
   X(NmsKernel, nms)                            \
   X(BoxIouRotatedKernel, box_iou_rotated)      \
   X(DerotateKernel, derotate)                  \

@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from handrot.detector import Detector
     from handrot.hands import Hands
     from handrot.images import ImageError
+    from handrot.sliding import HogDetector
 
 __version__ = "0.1.0"
-__all__ = ["Detector", "Hands", "ImageError", "ops"]
+__all__ = ["Detector", "Hands", "HogDetector", "ImageError", "ops"]
 
-_HOMES = {"Detector": "detector", "Hands": "hands", "ImageError": "images"}
+_HOMES = {"Detector": "detector", "Hands": "hands", "HogDetector": "sliding", "ImageError": "images"}
 
 
 def __getattr__(name: str) -> Any:

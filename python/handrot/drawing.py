@@ -16,7 +16,7 @@ _SUBPIXEL_BITS = 4
 
 
 def draw_hands(
-    rgb: np.ndarray, corners: np.ndarray, scores: np.ndarray, track_ids: np.ndarray | None
+    rgb: np.ndarray, corners: np.ndarray, scores: np.ndarray, track_ids: np.ndarray | None, arrows: bool = True
 ) -> None:
     """Draw in place. The arrow runs from the wrist to the fingers."""
     thickness = max(1, round(max(rgb.shape[:2]) / 400))
@@ -30,7 +30,8 @@ def draw_hands(
         outline = fixed_point[index]
         fingers, wrist = (outline.reshape(2, 2, 2).sum(1) // 2).tolist()
         cv2.polylines(rgb, [outline], True, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
-        cv2.arrowedLine(rgb, wrist, fingers, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS, 0.2)
+        if arrows:
+            cv2.arrowedLine(rgb, wrist, fingers, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS, 0.2)
         left, top = corners[index].min(0)
         origin = max(0, int(left)), max(10 * thickness, int(top) - 2 * thickness)
         font, scale = cv2.FONT_HERSHEY_SIMPLEX, 0.3 * thickness + 0.1

@@ -14,6 +14,7 @@ COMMANDS = {
     "eval": "measure accuracy on a labelled dataset",
     "demo": "find the hands in a drawn scene and save the picture",
     "bench": "time the ops and the detector on this machine",
+    "hog": "train, run and score a HOG sliding-window detector for any object",
     "export": "export a model's networks for the CPU engine",
 }
 

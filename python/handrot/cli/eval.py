@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     samples = load_dataset(args, args.dataset, args.split)
     if args.plot:
-        _check_plot(args.plot, args.overwrite)
+        check_plot(args.plot, args.overwrite)
     report = evaluate(samples, _detections(args, samples))
     _print(report, args.json)
     if args.plot:
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _check_plot(path: Path, overwrite: bool) -> None:
+def check_plot(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise ValueError(f"--plot is a .png, .svg, .pdf or .jpg file, got {path}")
     if path.exists() and not overwrite:

@@ -1,0 +1,102 @@
+"""Finds the windows that score well: densely with one template, or with a cascade of three."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from handrot.ops._backend import launch
+from handrot.sliding.pyramid import Level, cut_windows, grey_hog
+from handrot.sliding.template import Template
+
+# The last stage cuts this many of its cells around a survivor: one to move in, one for context.
+PATCH_SPARE_CELLS = 2
+PATCHES_AT_ONCE = 32
+# The two finer stages err on different windows, so their mean ranks better than either.
+MIDDLE_STAGE_SHARE = 0.3
+
+_NO_COARSE_STAGE = torch.full((1, 1, 1, 1), torch.inf)
+
+
+def scan_densely(levels: Iterable[Level], template: Template, floor: float) -> np.ndarray:
+    """(N, 4): centre x, centre y, scale and score of every window that reaches `floor`."""
+    found = [np.empty((0, 4))]
+    for level in levels:
+        scores = template.score(grey_hog(level.pixels, template.cell_size)).numpy()
+        (indices,) = (scores.ravel() >= floor).nonzero()
+        if len(indices):
+            corners = np.column_stack(np.divmod(indices, scores.shape[3])[::-1])
+            windows = _placed(level, corners * template.cell_size, template)
+            windows[:, 3] = scores.take(indices)
+            found.append(windows)
+    return np.concatenate(found)
+
+
+def scan_cascade(
+    levels: Sequence[Level], templates: Sequence[Template], steps: int, floor: float
+) -> np.ndarray:
+    """The same for three stages. The levels' margin is one middle cell, and each holds a patch."""
+    coarse, middle, fine = templates
+    spare = PATCH_SPARE_CELLS * fine.cell_size
+    patch_size = np.add(fine.window, 2 * spare)
+    found, patches = [], []
+    for level, peaks in _survivors(levels, coarse, middle, steps):
+        last_corner = level.pixels.shape[::-1] - patch_size
+        corners = np.minimum(peaks[:, :2].astype(int) * middle.cell_size - spare, last_corner)
+        np.maximum(corners, 0, out=corners)
+        patches.append(cut_windows(level.pixels, corners[:, 1], corners[:, 0], patch_size[::-1]))
+        found.append(_placed(level, corners + spare, fine))
+        found[-1][:, 3] = peaks[:, 2]
+    if not found:
+        return np.empty((0, 4))
+    windows = np.concatenate(found)
+    shifts, scores = _best_in_patches(np.concatenate(patches), fine)
+    windows[:, :2] += shifts / windows[:, 2:3]
+    windows[:, 3] = MIDDLE_STAGE_SHARE * windows[:, 3] + (1 - MIDDLE_STAGE_SHARE) * scores
+    return windows[windows[:, 3] >= floor]
+
+
+def _survivors(
+    levels: Sequence[Level], coarse: Template, middle: Template, steps: int
+) -> Iterator[tuple[Level, np.ndarray]]:
+    """Each level's peaks of the middle stage, as (N, 3) column, row and score.
+
+    A middle cell an octave up covers one coarse cell here, so one HOG pyramid serves both stages.
+    The smallest octave has none above it, and so few windows that all are let through.
+    """
+    coarse_scores = {}
+    for index in reversed(range(len(levels))):
+        features = grey_hog(levels[index].pixels, middle.cell_size)
+        if index >= steps:
+            coarse_scores[index - steps] = coarse.score(features)
+        gate = coarse_scores.pop(index, _NO_COARSE_STAGE)
+        peaks = score_survivors(features, middle, gate, coarse.threshold)
+        if len(peaks):
+            yield levels[index], peaks
+
+
+def score_survivors(
+    features: torch.Tensor, template: Template, coarse_scores: torch.Tensor, coarse_threshold: float
+) -> np.ndarray:
+    rows, columns = features.shape[2:]
+    peaks = torch.empty(rows * columns // 4, 3, dtype=torch.float32)
+    stage = (template.weights, template.bias, coarse_scores, peaks)
+    count = launch("score_survivors", features, *stage, coarse_threshold, template.threshold)
+    return peaks.numpy()[:count]
+
+
+def _best_in_patches(patches: np.ndarray, template: Template) -> tuple[np.ndarray, np.ndarray]:
+    """The best of the 3x3 windows at the middle of each patch: its shift in pixels, and its score."""
+    parts = [
+        template.score(grey_hog(part, template.cell_size)[..., 1:-1, 1:-1])
+        for part in np.split(patches, range(PATCHES_AT_ONCE, len(patches), PATCHES_AT_ONCE))
+    ]
+    scores = torch.cat(parts).numpy().reshape(-1, 9)
+    rows, columns = np.divmod(scores.argmax(1), 3)
+    return (np.column_stack([columns, rows]) - 1) * template.cell_size, scores.max(1)
+
+
+def _placed(level: Level, corners: np.ndarray, template: Template) -> np.ndarray:
+    windows = np.full((len(corners), 4), level.scale)
+    windows[:, :2] = level.to_image(corners + np.divide(template.window, 2))
+    return windows
