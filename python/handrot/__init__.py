@@ -13,7 +13,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Detector", "Hands", "HogDetector", "ImageError", "ops"]
 
-_HOMES = {"Detector": "detector", "Hands": "hands", "HogDetector": "sliding", "ImageError": "images"}
+_HOMES = {
+    "Detector": "detector",
+    "Hands": "hands",
+    "HogDetector": "sliding",
+    "ImageError": "images",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,11 @@ _SUBPIXEL_BITS = 4
 
 
 def draw_hands(
-    rgb: np.ndarray, corners: np.ndarray, scores: np.ndarray, track_ids: np.ndarray | None, arrows: bool = True
+    rgb: np.ndarray,
+    corners: np.ndarray,
+    scores: np.ndarray,
+    track_ids: np.ndarray | None,
+    arrows: bool = True,
 ) -> None:
     """Draw in place. The arrow runs from the wrist to the fingers."""
     thickness = max(1, round(max(rgb.shape[:2]) / 400))

@@ -128,4 +128,6 @@ def _nothing_usable(role: str, folder: Path | None, failures: list[str]) -> str:
     if folder is None:
         return f"no {role} were given"
     causes = failures or [f"{path} is not an image" for path in sorted(folder.iterdir())]
-    return f"{folder} holds no usable image for the {role}: {causes[0] if causes else 'it is empty'}"
+    return (
+        f"{folder} holds no usable image for the {role}: {causes[0] if causes else 'it is empty'}"
+    )

@@ -43,7 +43,10 @@ class HardestWindows:
         self._floor = float(np.sort(np.concatenate(self._scores))[-self._count - 1])
         for index, scores in enumerate(self._scores):
             harder = scores > self._floor
-            self._features[index], self._scores[index] = self._features[index][harder], scores[harder]
+            self._features[index], self._scores[index] = (
+                self._features[index][harder],
+                scores[harder],
+            )
         self._held = sum(map(len, self._scores))
 
 

@@ -54,7 +54,9 @@ def merge_windows(xyxy: np.ndarray, scores: np.ndarray) -> Objects:
         return Objects(xyxy, scores)
     windows, margins = torch.from_numpy(xyxy), torch.from_numpy(scores)
     kept = ops.nms(windows, margins, SUPPRESSION_IOU)
-    supported = torch.cat([_support(windows, margins, part) for part in kept.split(_OBJECTS_AT_ONCE)])
+    supported = torch.cat(
+        [_support(windows, margins, part) for part in kept.split(_OBJECTS_AT_ONCE)]
+    )
     order = supported.argsort(descending=True, stable=True)
     objects = Objects(windows[kept[order]].numpy(), supported[order].numpy())
     return objects[_outside_better_boxes(objects.xyxy)]
@@ -71,6 +73,6 @@ def _outside_better_boxes(xyxy: np.ndarray) -> np.ndarray:
     kept = np.ones(len(xyxy), bool)
     for index, (left, top, right, bottom) in enumerate(xyxy.tolist()):
         if kept[index]:
-            kept &= (x < left) | (x > right) | (y < top) | (y > bottom)
-            kept[index] = True
+            outside = (x < left) | (x > right) | (y < top) | (y > bottom)
+            kept[index + 1 :] &= outside[index + 1 :]
     return kept

@@ -137,7 +137,9 @@ class Trainer:
             count = math.ceil(RANDOM_NEGATIVES / len(scenes) / max(len(maps), 1))
             found += [random_windows(each.numpy()[0], shape, count, self.rng) for each in maps]
         if not found:
-            raise ValueError("every negative is smaller than the window, {}x{}".format(*self.window))
+            raise ValueError(
+                "every negative is smaller than the window, {}x{}".format(*self.window)
+            )
         return self.rng.permutation(np.concatenate(found))[:RANDOM_NEGATIVES]
 
     def _hard_negatives(self, template: Template) -> np.ndarray:
@@ -157,7 +159,10 @@ class Trainer:
         # Scenes without the object never show its parts, which a scan meets on every large one.
         least, most = _PART_ENLARGEMENTS
         for _ in range(min(_MOSAICS, len(self.positives))):
-            chosen = [self.positives[i] for i in self.rng.integers(len(self.positives), size=_MOSAIC_LENGTH)]
+            chosen = [
+                self.positives[i]
+                for i in self.rng.integers(len(self.positives), size=_MOSAIC_LENGTH)
+            ]
             enlargement = most * 2 ** -self.rng.uniform(0, 1 / _MINING_STEPS)
             mosaic = enlarged_mosaic(chosen, np.array(self.object_size) * enlargement)
             mine(mosaic, 1, least / enlargement)
@@ -169,7 +174,12 @@ class Trainer:
         return [self.scenes[index] for index in order[pixels <= SCENE_PIXELS_A_ROUND]]
 
     def _feature_maps(
-        self, picture: np.ndarray, cell_size: int, first_scale: float, steps: int, last_scale: float = 0
+        self,
+        picture: np.ndarray,
+        cell_size: int,
+        first_scale: float,
+        steps: int,
+        last_scale: float = 0,
     ) -> Iterator[torch.Tensor]:
         for level in pyramid(picture, first_scale, steps, self.window, margin=cell_size):
             if level.scale < last_scale:

@@ -37,7 +37,10 @@ def enlarged_mosaic(positives: Sequence[Positive], object_size: np.ndarray) -> n
 def edges_lie_at_the_rim(positives: Sequence[Positive], inner_share: float) -> bool:
     """Whether cutting the crops to their inner part would remove what marks the object."""
     side = 48
-    small = np.array([cv2.resize(each.pixels, (side, side), interpolation=cv2.INTER_AREA) for each in positives], np.float32)
+    small = np.array(
+        [cv2.resize(each.pixels, (side, side), interpolation=cv2.INTER_AREA) for each in positives],
+        np.float32,
+    )
     strength = np.hypot(*np.gradient(small, axis=(1, 2))).mean(0)
     rim = round(side * (1 - inner_share) / 2)
     return bool(strength.mean() > 1.1 * strength[rim:-rim, rim:-rim].mean())
