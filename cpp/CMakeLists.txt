@@ -1,6 +1,7 @@
 set(kernel_sources
     box_iou_rotated.cpp
     derotate.cpp
+    grey_level.cpp
     hog.cpp
     nms.cpp
     score_survivors.cpp

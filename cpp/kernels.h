@@ -38,6 +38,10 @@ using DerotateBackwardKernel = void(TensorRef grad, TensorRef features, TensorRe
 using UprightPatchesKernel = void(TensorRef images, TensorRef boxes, TensorRef image_index,
                                   TensorRef patches, float fill, int threads);
 
+// Both uint8 (H, W); the rows of `source` may lie apart. scale: 0.5 or more.
+using GreyLevelKernel = void(TensorRef source, TensorRef level, double scale, int64_t margin,
+                             int threads);
+
 // For the HOG cascade; all float32. features: (1, C, H, W). weights: (1, C, h, w), w > 1. coarse:
 // the scores (1, 1, H', W') an octave up. Fills rows of column, row and score, and returns how
 // many.
@@ -48,6 +52,7 @@ using ScoreSurvivorsKernel = int64_t(TensorRef features, TensorRef weights, Tens
 #define HANDROT_KERNELS(X)                     \
   X(HogKernel, hog)                            \
   X(ScoreWindowsKernel, score_windows)         \
+  X(GreyLevelKernel, grey_level)               \
   X(ScoreSurvivorsKernel, score_survivors)     \
   X(NmsKernel, nms)                            \
   X(BoxIouRotatedKernel, box_iou_rotated)      \

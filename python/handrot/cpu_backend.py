@@ -20,6 +20,7 @@ from handrot.parallel import map_ahead
 from handrot.presets import FINAL_OVERLAP, SECOND_PASS_FLOOR
 from handrot.proposals import Proposals, Proposer
 from handrot.proposals.learned import LearnedProposer
+from handrot.proposals.svm import SvmProposer
 from handrot.refinement import final_scores, look_again, refine_patches
 from handrot.threads import torch_threads
 
@@ -39,6 +40,10 @@ class CpuBackend:
         self._torch_threads = 1 if file.graphs and search.proposals == "learned" else threads
 
     def _build_proposer(self) -> Proposer:
+        if self._search.proposals != "learned":
+            return SvmProposer.named(
+                self._search.proposals, self._file, self.engine, self._search.min_hand_size
+            )
         return LearnedProposer(
             self._file, self.engine, self._search.preset, self._search.min_hand_size
         )

@@ -13,7 +13,9 @@ def overlapping_classes(count, width, seed=0):
 
 
 def objective(weights, bias, features, labels, cost):
-    return weights @ weights / 2 + cost * np.maximum(0, 1 - labels * (features @ weights + bias)).sum()
+    return (
+        weights @ weights / 2 + cost * np.maximum(0, 1 - labels * (features @ weights + bias)).sum()
+    )
 
 
 def filled(features, labels, cost, seed=0):

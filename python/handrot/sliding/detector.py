@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from handrot.formats import Sample
     from handrot.sliding.examples import Pictures
 
-DEFAULT_THRESHOLD = 0.5
+DEFAULT_THRESHOLD = 0.0
 LOWEST_SCORE = -1.0
 STEPS_AN_OCTAVE = 6
 SMALLEST_SHARE_OF_WINDOW = 2 / 3

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from handrot._opencv import cv2
-from handrot.sliding.pyramid import cut_windows
+from handrot.sliding.pyramid import cut_windows, find_peaks
 
 # A negative that scores less lies outside the SVM's margin, and would change nothing.
 MARGIN = -1.0
@@ -21,10 +20,9 @@ class HardestWindows:
 
     def offer(self, features: np.ndarray, scores: np.ndarray, most: int) -> None:
         """Take at most `most` peaks of `scores`, the (h, w) map of `features` (C, H, W)."""
-        if not scores.size or scores.max() <= self._floor:
+        rows, columns = find_peaks(scores, self._floor)
+        if not len(rows):
             return
-        peaks = (scores > self._floor) & (scores >= cv2.dilate(scores, np.ones((3, 3), np.uint8)))
-        rows, columns = np.nonzero(peaks)
         best = np.argsort(-scores[rows, columns], kind="stable")[:most]
         rows, columns = rows[best], columns[best]
         self._features.append(cut_windows(features, rows, columns, self._features[0].shape))

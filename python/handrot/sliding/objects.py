@@ -14,7 +14,7 @@ from handrot.images import Color, ImageLike, to_rgb
 
 SUPPRESSION_IOU = 0.3
 SUPPORT_IOU = 0.5
-SUPPORT_SOFTNESS = 0.3
+SUPPORT_SOFTNESS = 0.25
 _OBJECTS_AT_ONCE = 256
 
 
@@ -25,7 +25,7 @@ class Objects:
     xyxy: np.ndarray
     """(N, 4) left, top, right, bottom. A box may reach past the image."""
     score: np.ndarray
-    """(N,) on the scale of an SVM's margin: over 0 is likely an object, -1 hardly."""
+    """(N,) from -1 up. Over 0 is likely an object."""
 
     def __len__(self) -> int:
         return len(self.score)

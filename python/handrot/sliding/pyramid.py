@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 
 from handrot import ops
 from handrot._opencv import cv2
 from handrot.images import Color, ImageLike, to_rgb
+from handrot.ops._backend import launch
+
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -39,19 +43,29 @@ def pyramid(
     for index in range(count):
         scale = first_scale * 2 ** (-index / steps)
         if scale <= 0.5 and index >= steps:
-            pixels = _resize(last_octave[index % steps], 0.5)
+            larger = last_octave[index % steps]
+            inner = larger[margin : larger.shape[0] - margin, margin : larger.shape[1] - margin]
+            pixels = resample(inner, 0.5, margin)
         else:
-            # Bilinear sampling aliases when it shrinks by more than half.
             while scale < source_scale / 2:
-                source, source_scale = _resize(source, 0.5), source_scale / 2
-            pixels = _resize(source, scale / source_scale)
+                source, source_scale = resample(source, 0.5), source_scale / 2
+            pixels = resample(source, scale / source_scale, margin)
         last_octave[index % steps] = pixels
-        padded = cv2.copyMakeBorder(pixels, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
-        yield Level(padded, scale, margin)
+        yield Level(pixels, scale, margin)
 
 
-def _resize(image: np.ndarray, factor: float) -> np.ndarray:
-    return image if factor == 1 else cv2.resize(image, None, fx=factor, fy=factor)
+def resample(image: np.ndarray, factor: float, margin: int = 0) -> np.ndarray:
+    """Bilinear, which would alias under a factor of one half. The margin repeats the edges."""
+    if factor < 0.5:
+        raise ValueError(f"the factor is 0.5 or more, got {factor}")
+    if image.ndim == 3:
+        resized = cv2.resize(image, None, fx=factor, fy=factor)
+        return cv2.copyMakeBorder(resized, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+    if image.dtype != np.uint8 or image.strides[1] != 1 or image.strides[0] < 0:
+        image = np.ascontiguousarray(image, np.uint8)
+    level = np.empty([round(side * factor) + 2 * margin for side in image.shape], np.uint8)
+    launch("grey_level", torch.from_numpy(image), torch.from_numpy(level), factor, margin)
+    return level
 
 
 def to_grey(image: ImageLike, color: Color = "rgb") -> np.ndarray:
@@ -63,12 +77,21 @@ def grey_hog(pixels: np.ndarray, cell_size: int) -> torch.Tensor:
     return ops.hog(torch.from_numpy(pixels.reshape(-1, 1, *pixels.shape[-2:])), cell_size)
 
 
+def find_peaks(scores: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
+    """Rows and columns of the scores over `floor` that no neighbour beats."""
+    indices = np.flatnonzero(scores > floor)
+    if len(indices):
+        indices = indices[scores.take(indices) >= cv2.dilate(scores, _NEIGHBOURS).take(indices)]
+    return np.divmod(indices, scores.shape[1])
+
+
 def cut_windows(
     values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]
 ) -> np.ndarray:
     """Copies (N, ..., h, w) of the windows of `values` (..., H, W) with these top left corners."""
     *outer, height, width = values.shape
     corners = (height - shape[-2] + 1, width - shape[-1] + 1)
-    strides = values.strides[-2:] + values.strides
-    every = np.ndarray((*corners, *outer, *shape[-2:]), values.dtype, values, 0, strides)
+    every = as_strided(
+        values, (*corners, *outer, *shape[-2:]), values.strides[-2:] + values.strides
+    )
     return every[rows, columns]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from handrot.ops._backend import launch
-from handrot.sliding.pyramid import Level, cut_windows, grey_hog
+from handrot.sliding.pyramid import Level, cut_windows, find_peaks, grey_hog
 from handrot.sliding.template import Template
 
 # The last stage cuts this many of its cells around a survivor: one to move in, one for context.
@@ -19,16 +19,15 @@ _NO_COARSE_STAGE = torch.full((1, 1, 1, 1), torch.inf)
 
 
 def scan_densely(levels: Iterable[Level], template: Template, floor: float) -> np.ndarray:
-    """(N, 4): centre x, centre y, scale and score of every window that reaches `floor`."""
+    """(N, 4): centre x, centre y, scale and score of the best windows over `floor`."""
     found = [np.empty((0, 4))]
     for level in levels:
-        scores = template.score(grey_hog(level.pixels, template.cell_size)).numpy()
-        (indices,) = (scores.ravel() >= floor).nonzero()
-        if len(indices):
-            corners = np.column_stack(np.divmod(indices, scores.shape[3])[::-1])
-            windows = _placed(level, corners * template.cell_size, template)
-            windows[:, 3] = scores.take(indices)
-            found.append(windows)
+        scores = template.score(grey_hog(level.pixels, template.cell_size)).numpy()[0, 0]
+        rows, columns = find_peaks(scores, floor)
+        if len(rows):
+            corners = np.column_stack([columns, rows]) * template.cell_size
+            found.append(_placed(level, corners, template))
+            found[-1][:, 3] = scores[rows, columns]
     return np.concatenate(found)
 
 

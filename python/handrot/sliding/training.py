@@ -28,6 +28,9 @@ INNER_SHARE_OF_CROP = 5 / 6
 # The share of fresh views of the positives, and of random windows, that each gate must let through.
 GATE_RECALLS = (0.97, 0.98)
 GATE_PASS_RATES = (0.25, 0.002)
+# Margins become scores on which 0 suits most uses, and -1 (a margin of -1.5) misses next to nothing.
+MARGIN_AT_ZERO_SCORE = 0.5
+SCORE_PER_MARGIN = 0.5
 
 _SMALLEST_VIEWS = 2_000
 _VIEWS_AT_ONCE = 256
@@ -106,7 +109,11 @@ class Trainer:
                 bar.update()
                 if rounds_left:
                     windows = self._hard_negatives(template)
-        return template
+        return replace(
+            template,
+            weights=template.weights * SCORE_PER_MARGIN,
+            bias=(template.bias - MARGIN_AT_ZERO_SCORE) * SCORE_PER_MARGIN,
+        )
 
     def _as_gate(self, template: Template, stage: int) -> Template:
         """Views of the training objects flatter a small set, so the scenes bound the gate too."""

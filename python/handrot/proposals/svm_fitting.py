@@ -1,0 +1,303 @@
+"""Fits the SVM proposers to labelled hands."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from handrot import geometry
+from handrot._opencv import cv2
+from handrot.formats import Sample
+from handrot.images import to_rgb
+from handrot.networks import HandModel, ModelFile
+from handrot.networks.engine import TorchEngine
+from handrot.networks.onnx_engine import OnnxEngine
+from handrot.proposals.svm import CLUSTERS, SHIPPED_HOG_SVM, SvmBank, SvmProposer
+from handrot.proposals.svm_features import ConvPyramid, FeatureMap, FeaturePyramid, HogPyramid
+from handrot.sliding.mining import HardestWindows
+from handrot.sliding.pyramid import cut_windows
+from handrot.sliding.svm import LinearSvm
+from handrot.threads import usable_threads
+
+COVERED_IOU = 0.5
+POSITIVE_IOU = 0.68
+NEGATIVE_IOU = 0.35
+# The cost of a misplaced example, times the mean squared distance of features from their mean.
+RELATIVE_COST = 0.5
+VALIDATION_IMAGES = 150
+
+_VIEWS_OF_AN_IMAGE = 2
+_PEAKS_A_MAP = 8
+_HELD_OUT_SHARE = 0.2
+_LOWEST_THRESHOLD_SLACK = 0.5
+
+
+class Recipe(NamedTuple):
+    """The first round's negatives are random, and those of later rounds are the hardest."""
+
+    rounds: int
+    images_a_round: int
+    positives_a_round: int
+    negatives_a_round: int
+
+
+CONV_RECIPE = Recipe(rounds=3, images_a_round=200, positives_a_round=2000, negatives_a_round=4000)
+# Linear HOG templates cannot part hands from hard negatives, and lose their way if made to try.
+HOG_RECIPE = Recipe(rounds=1, images_a_round=2400, positives_a_round=6000, negatives_a_round=9000)
+
+
+class _Labelled(NamedTuple):
+    rgb: np.ndarray
+    xyxy: np.ndarray
+    doubtful: np.ndarray
+
+
+def refit_conv_svm(
+    file: ModelFile,
+    training: Sequence[Sample],
+    validation: Sequence[Sample] | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> None:
+    """Fit `conv-svm` to the trunk of a model, after any export, and store it in `file.extras`."""
+    engine = (
+        OnnxEngine(file, usable_threads(None)) if file.graphs else TorchEngine(HandModel.load(file))
+    )
+    bank = fit_bank(ConvPyramid(engine), training, validation, CONV_RECIPE, seed, progress)
+    file.extras = file.extras | bank.to_extras("conv-svm")
+
+
+def refit_hog_svm(
+    training: Sequence[Sample],
+    validation: Sequence[Sample] | None = None,
+    path: str | os.PathLike = SHIPPED_HOG_SVM,
+    seed: int = 0,
+    progress: bool = True,
+) -> None:
+    """Fit `hog-svm`, which depends on no network, and write it to `path`."""
+    bank = fit_bank(HogPyramid(), training, validation, HOG_RECIPE, seed, progress)
+    ModelFile({}, {}, extras=bank.to_extras("hog-svm")).write(path)
+
+
+@torch.inference_mode()
+def fit_bank(
+    features: FeaturePyramid,
+    training: Sequence[Sample],
+    validation: Sequence[Sample] | None,
+    recipe: Recipe,
+    seed: int,
+    progress: bool,
+) -> SvmBank:
+    """Without a validation set, a fifth of the training images is held out."""
+    rng = np.random.default_rng(seed)
+    training = _shuffled_with_hands(training, rng)
+    if validation is None:
+        held_out = min(int(len(training) * _HELD_OUT_SHARE), VALIDATION_IMAGES)
+        training, validation = training[held_out:], training[:held_out] or training
+    validation = _shuffled_with_hands(validation, rng)[:VALIDATION_IMAGES]
+    views = min(recipe.images_a_round, _VIEWS_OF_AN_IMAGE * max(len(training), 4))
+    total = recipe.rounds * views + 2 * len(validation)
+    with tqdm(desc="Fitting SVM proposals", total=total, unit="image", disable=not progress) as bar:
+
+        def read(samples: Sequence[Sample], mirror: bool = False) -> Iterator[_Labelled]:
+            for sample in samples:
+                yield _read(sample, mirror and rng.random() < 0.5)
+                bar.update()
+
+        fitter = _Fitter(features, aspect_clusters(training, features.box_side), recipe, rng)
+        for first in range(0, recipe.rounds * views, views):
+            chosen = [training[index % len(training)] for index in range(first, first + views)]
+            bank = fitter.learn(read(chosen, mirror=True), views)
+        bank = _calibrated(bank, features, read(validation))
+        return replace(bank, thresholds=_covering_thresholds(bank, features, read(validation)))
+
+
+def aspect_clusters(samples: Sequence[Sample], side: float) -> np.ndarray:
+    """(8, 2) boxes of area `side` squared: k-means on the log aspect ratio of hands' envelopes."""
+    xyxy = _envelopes(np.concatenate([sample.boxes[~sample.doubtful] for sample in samples]))
+    ratios = np.log((xyxy[:, 2] - xyxy[:, 0]) / (xyxy[:, 3] - xyxy[:, 1]))
+    centers = np.quantile(ratios, (np.arange(CLUSTERS) + 0.5) / CLUSTERS)
+    for _ in range(50):
+        nearest = np.abs(ratios[:, None] - centers).argmin(1)
+        counts = np.bincount(nearest, minlength=CLUSTERS)
+        np.divide(np.bincount(nearest, ratios, CLUSTERS), counts, out=centers, where=counts > 0)
+    return side * np.exp(np.outer(centers, [0.5, -0.5]))
+
+
+class _Fitter:
+    """Each round takes positives and negatives from new images, and refits the SVMs on all so far."""
+
+    def __init__(
+        self,
+        features: FeaturePyramid,
+        box_sizes: np.ndarray,
+        recipe: Recipe,
+        rng: np.random.Generator,
+    ) -> None:
+        self._features, self._box_sizes, self._rng = features, box_sizes, rng
+        self._recipe = recipe
+        self._svms: list[LinearSvm] = []
+        self._bank: SvmBank | None = None
+        self._cost = 0.0
+
+    def learn(self, images: Iterator[_Labelled], count: int) -> SvmBank:
+        positives, negatives = self._collect(images, count)
+        shape, recipe = negatives[0].shape[1:], self._recipe
+        if not self._svms:
+            capacity = recipe.rounds * (recipe.positives_a_round + recipe.negatives_a_round)
+            self._svms = [LinearSvm(math.prod(shape), capacity, self._rng) for _ in positives]
+            spread = np.concatenate([positives[0], negatives[0]]).var(0).sum()
+            self._cost = RELATIVE_COST / max(float(spread), 1e-6)
+        for svm, hands, background in zip(self._svms, positives, negatives, strict=True):
+            svm.add(hands[: recipe.positives_a_round], positive=True, cost=self._cost)
+            svm.add(background, positive=False, cost=self._cost)
+        weights, bias = zip(*(svm.fit() for svm in self._svms), strict=True)
+        self._bank = SvmBank(
+            torch.from_numpy(np.stack(weights)).view(CLUSTERS, *shape),
+            torch.tensor(bias, dtype=torch.float32),
+            torch.tensor(self._box_sizes, dtype=torch.float32),
+            thresholds=torch.full((CLUSTERS,), -torch.inf),
+            size_prior=torch.tensor(0.0),
+        )
+        return self._bank
+
+    def _collect(
+        self, images: Iterator[_Labelled], count: int
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        positives: list[list[np.ndarray]] = [[] for _ in range(CLUSTERS)]
+        wanted = self._recipe.negatives_a_round
+        hardest: list[HardestWindows] = []
+        for image in images:
+            for features in self._features.maps(image.rgb, self._first_scale(image)):
+                values = features.values.numpy()[0]
+                shape = (len(values), *[self._features.template_cells] * 2)
+                hardest = hardest or [HardestWindows(wanted, shape) for _ in positives]
+                overlaps = _overlaps(features, shape[1], self._box_sizes, image.xyxy)
+                scores = self._scores(features, overlaps.shape[2:])
+                scores[overlaps.max(0) > NEGATIVE_IOU] = -np.inf
+                for cluster, windows in enumerate(hardest):
+                    windows.offer(values, scores[cluster], max(_PEAKS_A_MAP, wanted // 4 // count))
+                    rows, columns = _best_windows(overlaps[~image.doubtful, cluster])
+                    positives[cluster].append(cut_windows(values, rows, columns, shape))
+        if not hardest:
+            raise ValueError("the images are too small to fit SVM proposals on")
+        shuffled = [self._rng.permutation(np.concatenate(parts)) for parts in positives]
+        return shuffled, [windows.take() for windows in hardest]
+
+    def _scores(self, features: FeatureMap, windows: tuple[int, ...]) -> np.ndarray:
+        """Before the first fit, random scores make the hardest negatives a random choice."""
+        if self._bank is None:
+            return self._rng.random((CLUSTERS, *windows), np.float32)
+        return self._bank.logits(features)
+
+    def _first_scale(self, image: _Labelled) -> float:
+        """Levels finer than the smallest hand needs are the costliest, and are left out."""
+        smallest = np.sqrt((image.xyxy[:, 2:] - image.xyxy[:, :2]).prod(1)[~image.doubtful].min())
+        needed = self._features.box_side / smallest
+        scale = min(needed, self._features.first_scale(*image.rgb.shape[:2]))
+        return scale * 2 ** (self._rng.random() / self._features.steps_an_octave)
+
+
+def _overlaps(
+    features: FeatureMap, template_cells: int, box_sizes: np.ndarray, xyxy: np.ndarray
+) -> np.ndarray:
+    """(hands, 8, rows, columns): the IoU of each hand with each window."""
+    sizes = box_sizes / features.scale
+    shared = []
+    for axis, cells in enumerate(features.values.shape[:1:-1]):
+        centers = (
+            features.first_center[axis] + np.arange(cells - template_cells + 1) * features.step
+        )
+        half = sizes[:, axis, None] / 2
+        low, high = xyxy[:, axis, None, None], xyxy[:, axis + 2, None, None]
+        lengths = np.minimum(centers + half, high) - np.maximum(centers - half, low)
+        shared.append(lengths.clip(0).astype(np.float32))
+    common = shared[1][..., None] * shared[0][..., None, :]
+    areas = (xyxy[:, 2:] - xyxy[:, :2]).prod(1)[:, None] + sizes.prod(1)
+    return common / (areas.astype(np.float32)[..., None, None] - common)
+
+
+def _best_windows(overlaps: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Rows and columns of each hand's closest window in (hands, rows, columns), if it is close."""
+    flat = overlaps.reshape(len(overlaps), -1)
+    return np.unravel_index(flat.argmax(1)[flat.max(1) >= POSITIVE_IOU], overlaps.shape[1:])
+
+
+def _calibrated(bank: SvmBank, features: FeaturePyramid, images: Iterator[_Labelled]) -> SvmBank:
+    """Turns margins into logits, with hands and background weighted alike among the proposals."""
+    proposer = SvmProposer(bank, features)
+    rows, hits = [], []
+    for image in images:
+        boxes, scores = proposer.propose(image.rgb)
+        iou = geometry.box_iou(geometry.envelope(boxes)[:, None], torch.from_numpy(image.xyxy))
+        log_size = (geometry.side_of(boxes) / features.box_side).log()
+        rows.append(torch.stack([scores.logit(1e-6), log_size, torch.ones(len(boxes))], 1))
+        hits.append(iou.amax(1) >= COVERED_IOU)
+    slope, size_prior, offset = _balanced_logistic(torch.cat(rows).double(), torch.cat(hits))
+    print("calib", slope, size_prior, offset)
+    return replace(
+        bank,
+        weights=bank.weights * slope,
+        bias=bank.bias * slope + offset,
+        size_prior=torch.tensor(size_prior),
+    )
+
+
+def _balanced_logistic(rows: torch.Tensor, hits: torch.Tensor) -> list[float]:
+    """Newton's method, drawn towards the plain margin so that a handful of hands is enough."""
+    prior = rows.new_tensor([2.0, 0.0, 0.0])
+    weight = torch.where(hits, 1.0, hits.sum() / (~hits).sum().clamp(min=1))
+    solution = prior.clone()
+    for _ in range(40):
+        chance = (rows @ solution).sigmoid()
+        gradient = rows.T @ (weight * (chance - hits.double())) + solution - prior
+        curvature = (rows.T * (weight * chance * (1 - chance))) @ rows + torch.eye(3)
+        solution -= 0.5 * torch.linalg.solve(curvature, gradient)
+    return [max(float(solution[0]), 0.5), *solution[1:].tolist()]
+
+
+def _covering_thresholds(
+    bank: SvmBank, features: FeaturePyramid, images: Iterator[_Labelled]
+) -> torch.Tensor:
+    """Thresholds under which every hand keeps the best window that covers it."""
+    covers = []
+    for image in images:
+        hands = image.xyxy[~image.doubtful]
+        best = np.full((len(hands), CLUSTERS), -np.inf, np.float32)
+        for level in features.maps(image.rgb, features.first_scale(*image.rgb.shape[:2])):
+            overlaps = _overlaps(level, features.template_cells, bank.box_sizes.numpy(), hands)
+            logits = np.broadcast_to(bank.logits(level), overlaps.shape)
+            best = np.maximum(
+                best, logits.max((2, 3), where=overlaps >= COVERED_IOU, initial=-np.inf)
+            )
+        covers.append(best[best.max(1) > -np.inf])
+    best = np.concatenate(covers)
+    # A hand counts for each template that covers it nearly as well as any, so that none is left
+    # with only a few hands to set its threshold by.
+    counted = best >= best.max(1, keepdims=True) - _LOWEST_THRESHOLD_SLACK
+    lowest = best.min(0, where=counted, initial=0)
+    return torch.from_numpy(lowest - _LOWEST_THRESHOLD_SLACK)
+
+
+def _shuffled_with_hands(samples: Sequence[Sample], rng: np.random.Generator) -> list[Sample]:
+    usable = [sample for sample in samples if not sample.doubtful.all()]
+    if not usable:
+        raise ValueError("SVM proposals need images with labelled hands")
+    return [usable[index] for index in rng.permutation(len(usable))]
+
+
+def _envelopes(boxes: np.ndarray) -> np.ndarray:
+    return geometry.envelope(torch.from_numpy(boxes)).numpy()
+
+
+def _read(sample: Sample, mirror: bool) -> _Labelled:
+    rgb, boxes = to_rgb(sample.image), sample.boxes
+    if mirror:
+        boxes = geometry.mirror(torch.from_numpy(boxes), rgb.shape[1]).numpy()
+        rgb = cv2.flip(rgb, 1)
+    return _Labelled(rgb, _envelopes(boxes), sample.doubtful)
