@@ -77,7 +77,7 @@ class HogPyramid(FeaturePyramid):
     """The HOG of the picture, and of its red minus its green, where skin of any tone stands out."""
 
     stride, template_cells, box_side, steps_an_octave, margin = 4, 9, 24, 3, 12
-    windows_to_network = 800
+    windows_to_network = 300
 
     def _features(self, pixels: np.ndarray) -> tuple[Tensor, int]:
         redness = cv2.transform(pixels, np.array([[1.0, -1, 0, 128]]))

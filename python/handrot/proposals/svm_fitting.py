@@ -48,7 +48,7 @@ class Recipe(NamedTuple):
 
 CONV_RECIPE = Recipe(rounds=3, images_a_round=200, positives_a_round=2000, negatives_a_round=4000)
 # Linear HOG templates cannot part hands from hard negatives, and lose their way if made to try.
-HOG_RECIPE = Recipe(rounds=1, images_a_round=2400, positives_a_round=6000, negatives_a_round=9000)
+HOG_RECIPE = Recipe(rounds=1, images_a_round=1200, positives_a_round=6000, negatives_a_round=9000)
 
 
 class _Labelled(NamedTuple):
@@ -239,7 +239,6 @@ def _calibrated(bank: SvmBank, features: FeaturePyramid, images: Iterator[_Label
         rows.append(torch.stack([scores.logit(1e-6), log_size, torch.ones(len(boxes))], 1))
         hits.append(iou.amax(1) >= COVERED_IOU)
     slope, size_prior, offset = _balanced_logistic(torch.cat(rows).double(), torch.cat(hits))
-    print("calib", slope, size_prior, offset)
     return replace(
         bank,
         weights=bank.weights * slope,
