@@ -45,7 +45,7 @@ def read_box_list(
 def evaluate_objects(
     truth: Mapping[Path, np.ndarray], detections: Iterable[Objects], match_iou: float = MATCH_IOU
 ) -> Curve:
-    """Each detection goes to the box that it overlaps most, and is right if it is the first there."""
+    """Each detection goes to the box that it overlaps most, and is right if first there."""
     scores, hits = [], []
     for boxes, objects in zip(truth.values(), detections, strict=True):
         objects = objects[np.argsort(-objects.score, kind="stable")]

@@ -31,7 +31,7 @@ class ProposalReport:
     """(hands,) whether it is a big hand by Oxford's protocol."""
 
     def rows(self) -> list[dict[str, float]]:
-        """Mean windows an image, recall and MABO in percent, up to the budget that holds them all."""
+        """Mean windows an image, recall and MABO in percent, for each budget that adds some."""
         groups = {"": self.best_iou}
         if self.big.any():
             groups["_big"] = self.best_iou[self.big]

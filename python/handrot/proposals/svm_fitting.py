@@ -130,7 +130,7 @@ def aspect_clusters(samples: Sequence[Sample], side: float) -> np.ndarray:
 
 
 class _Fitter:
-    """Each round takes positives and negatives from new images, and refits the SVMs on all so far."""
+    """Each round takes positives and negatives from new images, and refits on all so far."""
 
     def __init__(
         self,

@@ -85,7 +85,7 @@ def score_survivors(
 
 
 def _best_in_patches(patches: np.ndarray, template: Template) -> tuple[np.ndarray, np.ndarray]:
-    """The best of the 3x3 windows at the middle of each patch: its shift in pixels, and its score."""
+    """The best of the 3x3 windows at the middle of each patch: its shift in pixels, its score."""
     parts = [
         template.score(grey_hog(part, template.cell_size)[..., 1:-1, 1:-1])
         for part in np.split(patches, range(PATCHES_AT_ONCE, len(patches), PATCHES_AT_ONCE))

@@ -28,7 +28,7 @@ INNER_SHARE_OF_CROP = 5 / 6
 # The share of fresh views of the positives, and of random windows, that each gate must let through.
 GATE_RECALLS = (0.97, 0.98)
 GATE_PASS_RATES = (0.25, 0.002)
-# Margins become scores on which 0 suits most uses, and -1 (a margin of -1.5) misses next to nothing.
+# Margins become scores on which 0 suits most uses, and -1 (a margin of -1.5) misses little.
 MARGIN_AT_ZERO_SCORE = 0.5
 SCORE_PER_MARGIN = 0.5
 
