@@ -54,3 +54,9 @@ def test_mediapipe_rectangles_are_fractions_and_radians(run_example):
         nearest = TRUE[np.abs(TRUE[:, 0] / 640 - center[0]).argmin()]
         np.testing.assert_allclose(center, nearest[:2] / (640, 480), atol=0.03)
         assert np.cos(rotation - np.radians(nearest[4])) > 0.9
+
+
+def test_the_hog_detector_finds_the_drawn_face(run_example):
+    variables = run_example("from_opencv_hog.py")
+    assert variables["features"].shape == (1, 36, 30, 30)
+    np.testing.assert_allclose(variables["rects"], [[114, 54, 72, 72]], atol=10)
