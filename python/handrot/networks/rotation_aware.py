@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from handrot import ops
 from handrot.arrays import Array, join, library_of, sigmoid
@@ -59,7 +58,9 @@ class RotationAwareNet(nn.Module):
 
 def turn_upright(features: Tensor, direction: Tensor) -> Tensor:
     """The derotation layer, on a direction of any length."""
-    return ops.derotate(features, functional.normalize(direction.float(), dim=1))
+    direction = direction.float()
+    length = torch.linalg.vector_norm(direction, dim=1, keepdim=True)
+    return ops.derotate(features, direction / length.clamp(min=1e-12))
 
 
 def patch_boxes(boxes: Array) -> Array:

@@ -1,6 +1,7 @@
 """Proposals from the learned windows."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -11,10 +12,15 @@ from torch import Tensor
 from handrot import ops
 from handrot.arrays import Array, sigmoid
 from handrot.geometry import center_squares
-from handrot.images import as_tensor
 from handrot.networks.engine import Engine
 from handrot.networks.model_file import ModelFile
-from handrot.networks.proposer import STRIDES, decode_windows, window_sizes
+from handrot.networks.proposer import (
+    STRIDES,
+    WINDOW_OUTPUTS,
+    decode_windows,
+    window_anchors,
+    window_sizes,
+)
 from handrot.presets import PROPOSAL_OVERLAP, Preset
 from handrot.proposals import Proposals
 from handrot.proposals.canvas import scaled_canvas, tile_spans
@@ -67,14 +73,7 @@ class LearnedProposer:
 
     def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
         scales = self._preset.scales(*rgb.shape[:2], self._min_hand_size)
-        parts = []
-        for scale in scales:
-            floors = self._preset.floor_logits(scale == scales[0])
-            outputs, anchors = map(
-                np.concatenate, zip(*self._scan(rgb, scale, min(floors)), strict=True)
-            )
-            passed = passes_floor(outputs, anchors, *floors)
-            parts.append((outputs[passed], anchors[passed] / np.float32(scale)))
+        parts = [part for scale in scales for part in self._scan(rgb, scale, scale == scales[0])]
         outputs, anchors = map(np.concatenate, zip(*parts, strict=True))
         boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
         squares, most = torch.from_numpy(center_squares(boxes)), self._preset.max_proposals
@@ -83,22 +82,27 @@ class LearnedProposer:
         return Proposals(torch.from_numpy(boxes[kept]), torch.from_numpy(scores[kept]))
 
     def _scan(
-        self, rgb: np.ndarray, scale: float, least: float
+        self, rgb: np.ndarray, scale: float, is_finest: bool
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The outputs and canvas anchors of the windows whose logit is over `least`."""
-        canvas = scaled_canvas(rgb, scale)
+        """Each tile's outputs that pass the floors, and their anchors in the picture's pixels."""
+        canvas, floors = scaled_canvas(rgb, scale), self._preset.floor_logits(is_finest)
         for (rows, own_rows), (columns, own_columns) in product(*map(tile_spans, canvas.shape[:2])):
-            tile = as_tensor(canvas[rows, columns])[None]
-            levels = score_levels(self._engine, self._windows, tile, self._preset.mirrored)
-            for stride, level in zip(STRIDES, levels, strict=True):
-                cells = _cells(rows, own_rows, stride), _cells(columns, own_columns, stride)
-                own = level.numpy()[0, :, cells[0], cells[1]]
-                y, x = (own[0] > least).nonzero()
-                anchors = np.full((len(x), 3), stride, np.float32)
-                anchors[:, 0] = x * stride + (own_columns.start + stride // 2)
-                anchors[:, 1] = y * stride + (own_rows.start + stride // 2)
-                yield own[:, y, x].T, anchors
+            tile = canvas[rows, columns]
+            pixels = torch.from_numpy(tile[None].transpose(0, 3, 1, 2))
+            levels = score_levels(self._engine, self._windows, pixels, self._preset.mirrored)
+            maps = np.concatenate(
+                [level.numpy().reshape(WINDOW_OUTPUTS, -1) for level in levels], 1
+            )
+            (likely,) = (maps[0] > min(floors)).nonzero()
+            outputs, anchors = maps.T[likely], _anchors(*tile.shape[:2])[likely]
+            passed = passes_floor(outputs, anchors, *floors)
+            if tile.shape != canvas.shape:
+                anchors[:, :2] += columns.start, rows.start
+                for position, own in zip(anchors.T, (own_columns, own_rows), strict=False):
+                    passed &= (own.start < position) & (position < own.stop)
+            yield outputs[passed], anchors[passed] / np.float32(scale)
 
 
-def _cells(tile: slice, own: slice, stride: int) -> slice:
-    return slice((own.start - tile.start) // stride, (own.stop - tile.start) // stride)
+@lru_cache(maxsize=64)
+def _anchors(height: int, width: int) -> np.ndarray:
+    return window_anchors(height, width).float().numpy()
