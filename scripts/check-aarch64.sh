@@ -20,15 +20,15 @@ if [ ! -e "$work/ready" ]; then
   "${apt[@]}" install -y --download-only --no-install-recommends \
     python3.11 libpython3.11-dev libstdc++6
   for deb in "$work"/debs/*.deb; do dpkg -x "$deb" "$root"; done
-  # torch 2.9 is the last whose aarch64 wheel does not bring gigabytes of CUDA.
+  # The oldest torch that handrot supports, whose aarch64 wheel also brings no CUDA.
   python -m pip install -q --no-compile --only-binary :all: --python-version 3.11 \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --target "$work/site" \
-    --no-deps torch==2.9.1 torchvision==0.24.1
+    --no-deps torch==2.6.0 torchvision==0.21.0
   python -m pip install -q --no-compile --only-binary :all: --python-version 3.11 \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 \
     --platform manylinux2014_aarch64 --target "$work/site" \
-    filelock fsspec jinja2 networkx sympy typing-extensions hypothesis pytest shapely \
-    onnxruntime opencv-python-headless pillow safetensors scikit-image tqdm
+    filelock fsspec jinja2 networkx sympy==1.13.1 typing-extensions hypothesis pytest shapely \
+    onnxruntime opencv-python-headless pillow pyyaml safetensors scikit-image tqdm
   touch "$work/ready"
 fi
 
