@@ -25,7 +25,7 @@ from handrot.presets import PROPOSAL_OVERLAP, Preset
 from handrot.proposals import Proposals
 from handrot.proposals.canvas import scaled_canvas, tile_spans
 
-_SMALL_WINDOW, _LARGE_WINDOW = 12, 24  # canvas pixels
+_SMALL_WINDOW, _LARGE_WINDOW = 14, 26  # canvas pixels
 
 Windows = list[tuple[Tensor, Tensor]]
 _SIDEWAYS_OUTPUTS = slice(1, None, 5)  # dx and sin, which change sign in a mirror
