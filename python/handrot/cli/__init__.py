@@ -12,6 +12,8 @@ COMMANDS = {
     "detect": "find the hands in images, folders, videos or a camera",
     "convert": "turn results into COCO, YOLO-OBB, DOTA or CSV",
     "eval": "measure accuracy on a labelled dataset",
+    "train": "train or fine-tune a model",
+    "label": "label images with a teacher model, to train on",
     "demo": "find the hands in a drawn scene and save the picture",
     "bench": "time the ops and the detector on this machine",
     "hog": "train, run and score a HOG sliding-window detector for any object",

@@ -31,7 +31,7 @@ class RotationAwareNet(nn.Module):
         super().__init__()
         self.folds = folds
         (self.shared, middle, last), channels = build_trunk(trunk, pretrained)
-        small = trunk == "small"
+        self.shared_channels, small = channels[0], trunk == "small"
         self.rotation = nn.Sequential(
             copy.deepcopy(middle[:3]) if small else conv_block(channels[0], 96, 3, 2),
             conv_block(96, 32, 3, 2),

@@ -1,0 +1,62 @@
+"""A model's AP on spoiled copies of a dataset, and its knuckle angles on labelled ones."""
+
+import argparse
+
+import numpy as np
+import torch
+
+from handrot._opencv import cv2
+from handrot.cli.options import add_detector_options, build_detector
+from handrot.evaluation import evaluate
+from handrot.formats import read_dataset
+from handrot.geometry import box_iou, envelope, wrap_degrees
+from handrot.images import to_rgb
+from handrot.training.photometric import compress_jpeg
+
+CONDITIONS = {
+    "clean": lambda rgb: rgb,
+    "bgr": lambda rgb: rgb[..., ::-1],
+    "grey": lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY),
+    "jpeg20": lambda rgb: compress_jpeg(rgb, 20),
+    "dark": lambda rgb: rgb // 4,
+}
+
+
+def knuckle_errors(detector, samples):
+    """For each found hand with a knuckle label: the errors of `knuckle_angle` and of `angle`."""
+    samples = [sample for sample in samples if np.isfinite(sample.knuckle_angle).any()]
+    found = detector.detect_many(sample.image for sample in samples)
+    for sample, hands in zip(samples, found, strict=True):
+        hands = hands[hands.score >= 0.4]
+        labelled = envelope(torch.from_numpy(sample.boxes))
+        overlaps = box_iou(labelled[:, None], torch.from_numpy(hands.xyxy)).numpy()
+        for truth, overlap in zip(sample.knuckle_angle, overlaps, strict=True):
+            if np.isfinite(truth) and overlap.max(initial=0) >= 0.5:
+                hand = hands[int(overlap.argmax())]
+                yield abs(wrap_degrees(np.array([hand.knuckle_angle, hand.angle]) - truth))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", help="measure AP on it")
+    parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
+    parser.add_argument("--knuckles", nargs="+", default=[], metavar="DATASET")
+    add_detector_options(parser, threshold=0)
+    args = parser.parse_args()
+    detector = build_detector(args)
+
+    if args.dataset:
+        samples = read_dataset(args.dataset)
+        for name in args.conditions:
+            images = (CONDITIONS[name](to_rgb(sample.image)) for sample in samples)
+            figures = evaluate(samples, detector.detect_many(images)).figures()
+            print(f"{name}:", ", ".join(f"{key} {value:.1f}" for key, value in figures.items()))
+    for path in args.knuckles:
+        errors = np.array(list(knuckle_errors(detector, read_dataset(path))))
+        knuckle, angle = 100 * (errors <= 10).mean(0)
+        shares = f"knuckle_angle {knuckle:.1f}, angle {angle:.1f}"
+        print(f"{path}: {len(errors)} hands, within 10 degrees: {shares}")
+
+
+if __name__ == "__main__":
+    main()

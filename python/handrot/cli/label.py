@@ -1,0 +1,82 @@
+"""handrot label"""
+
+import argparse
+import json
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from handrot.atomic import write_atomically
+from handrot.batch import Finder
+from handrot.cli.batch import add_batch_options, run_batch
+from handrot.cli.dataset_options import add_dataset_options, load_dataset
+from handrot.cli.options import add_detector_options, build_detector
+from handrot.hands import Hands
+from handrot.training.knuckles import KnuckleLabeller
+from handrot.training.labelling import DOUBTFUL_SCORE, SURE_SCORE, add_knuckle_labels, label_fields
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_batch_options(parser)
+    group = parser.add_argument_group("labels")
+    group.add_argument(
+        "--sure",
+        type=float,
+        default=SURE_SCORE,
+        metavar="SCORE",
+        help="hands between --threshold and this are marked doubtful (%(default)s)",
+    )
+    knuckles = group.add_mutually_exclusive_group()
+    knuckles.add_argument(
+        "--knuckles",
+        type=Path,
+        metavar="FILE.tflite",
+        help="label knuckle angles with MediaPipe's hand_landmark_full.tflite",
+    )
+    knuckles.add_argument(
+        "--teacher-knuckles", action="store_true", help="keep the model's own knuckle angles"
+    )
+    group.add_argument(
+        "--keep-boxes",
+        action="store_true",
+        help="each PATH is a labelled dataset: keep its boxes and only add --knuckles",
+    )
+    add_detector_options(parser, threshold=DOUBTFUL_SCORE)
+    add_dataset_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not 0 <= args.sure <= 1:
+        raise ValueError(f"--sure runs from 0 to 1, got {args.sure}")
+    labeller = KnuckleLabeller(args.knuckles) if args.knuckles else None
+    if not args.keep_boxes:
+        return run_batch(args, partial(_teacher, args, labeller))
+    if labeller is None:
+        raise ValueError("--keep-boxes adds knuckle angles, and needs --knuckles")
+    if args.output not in (None, "-") and Path(args.output).exists() and not args.overwrite:
+        raise FileExistsError(f"{args.output} exists: choose another name, or pass --overwrite")
+    samples = [sample for path in args.paths for sample in load_dataset(args, path, "train")]
+    records = tqdm(add_knuckle_labels(samples, labeller), total=len(samples), disable=args.quiet)
+    text = "".join(json.dumps(record) + "\n" for record in records)
+    if args.output in (None, "-"):
+        sys.stdout.write(text)
+    else:
+        write_atomically(args.output, text.encode())
+    return 0
+
+
+def _teacher(args: argparse.Namespace, labeller: KnuckleLabeller | None, threads: int) -> Finder:
+    detector = build_detector(args, threads=threads)
+
+    def find(rgb: np.ndarray) -> Hands:
+        hands = detector.detect(rgb)
+        if args.teacher_knuckles:
+            return hands
+        angles = labeller(rgb, hands.boxes) if labeller else np.full_like(hands.angle, np.nan)
+        return replace(hands, knuckle_angle=angles)
+
+    return Finder(find=find, fields=partial(label_fields, sure_score=args.sure), draw=Hands.draw)

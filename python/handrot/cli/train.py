@@ -1,0 +1,112 @@
+"""handrot train"""
+
+import argparse
+import json
+import math
+from dataclasses import fields, replace
+from pathlib import Path
+
+from handrot.cli.dataset_options import add_dataset_options, load_dataset
+from handrot.formats import DatasetError, Sample
+from handrot.networks import SHIPPED_MODEL, Architecture
+from handrot.training import Recipe, train
+from handrot.training.examples import hold_out
+
+FINE_TUNING_EPOCHS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("datasets", nargs="+", type=Path, metavar="DATASET", help="labels, as for handrot eval")
+    add("-o", "--output", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    start = parser.add_mutually_exclusive_group().add_argument
+    start("--model", type=Path, default=SHIPPED_MODEL, help="continue from it (default: shipped)")
+    start("--imagenet", choices=("small", "large"), help="download this trunk and start from it")
+    check = parser.add_mutually_exclusive_group().add_argument
+    check(
+        "--validation",
+        type=Path,
+        metavar="DATASET",
+        help="default: a data.yaml's val split, or else the last tenth of each dataset",
+    )
+    check("--no-validation", action="store_true", help="train on every image")
+    add("--weights", type=_numbers, metavar="A,B", help="each dataset's share (default: its size)")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--workers", type=int, metavar="N", help="processes that make scenes")
+    add("--checkpoint-seconds", type=float, default=60, metavar="S", help="default: %(default)s")
+    add("--overwrite", action="store_true", help="replace the model; do not resume")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+
+    add = parser.add_argument_group("recipe (the defaults depend on --imagenet)").add_argument
+    add("--steps", type=int, metavar="N")
+    add("--batch-size", type=int, metavar="N", help="scenes a step, over all ranks")
+    add("--scene-size", type=int, metavar="PIXELS", help="a multiple of 32")
+    add("--patches-per-scene", type=int, metavar="N", help="second-stage examples; half are hands")
+    add("--learning-rate", type=float, metavar="RATE", help="of the trunks")
+    add("--head-learning-rate", type=float, metavar="RATE", help="of the other layers")
+    add("--weight-decay", type=float, metavar="RATE")
+    add("--phases", type=_numbers, metavar="R,D,J", help="shares of rotation, detection and joint")
+    add("--mining-rounds", type=int, metavar="N", help="rounds of hard negative mining")
+    add("--mining-images", type=int, metavar="N", help="images searched in a round")
+    add("--losses", choices=("dense", "paper"), help="the second stage's losses and assignment")
+    add("--swap-share", type=float, metavar="SHARE", help="of views with red and blue swapped")
+    add("--anchoring", type=float, metavar="WEIGHT", help="of the starting model's answers")
+    add("--int8-share", type=float, metavar="SHARE", help="of the steps, run through int8 rounding")
+    add("--freeze-statistics", action=argparse.BooleanOptionalAction, help="of the batch norms")
+    add("--freeze-depthwise", action=argparse.BooleanOptionalAction, help="kernels")
+    add("--seed", type=int)
+    add_dataset_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    datasets = [load_dataset(args, path, "train") for path in args.datasets]
+    validation: list[Sample] = []
+    if args.validation:
+        validation = load_dataset(args, args.validation, "val")
+    elif not args.no_validation:
+        for index, path in enumerate(args.datasets):
+            datasets[index], held = _split(args, path, datasets[index])
+            validation += held
+    figures = train(
+        datasets,
+        args.output,
+        _recipe(args, sum(map(len, datasets))),
+        start=Architecture(args.imagenet, fold_red_blue=True) if args.imagenet else args.model,
+        weights=args.weights,
+        validation=validation,
+        device=args.device,
+        workers=args.workers,
+        overwrite=args.overwrite,
+        checkpoint_seconds=args.checkpoint_seconds,
+        progress=not args.quiet,
+    )
+    if figures:
+        print(json.dumps(figures))
+    return 0
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
+def _split(
+    args: argparse.Namespace, path: Path, samples: list[Sample]
+) -> tuple[list[Sample], list[Sample]]:
+    if path.suffix.lower() in (".yaml", ".yml") or any(path.glob("*.y*ml")):
+        try:
+            own = load_dataset(args, path, "val")
+        except DatasetError as error:
+            raise DatasetError(f"{error} (or pass --validation or --no-validation)") from error
+        if {sample.image for sample in own}.isdisjoint(sample.image for sample in samples):
+            return samples, own
+    return hold_out(samples)
+
+
+def _recipe(args: argparse.Namespace, image_count: int) -> Recipe:
+    chosen = {field.name: getattr(args, field.name) for field in fields(Recipe)}
+    recipe = Recipe.from_imagenet(args.imagenet) if args.imagenet else Recipe()
+    recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
+    if args.steps is None and not args.imagenet:
+        steps = math.ceil(FINE_TUNING_EPOCHS * image_count / recipe.batch_size)
+        recipe = replace(recipe, steps=max(recipe.steps, steps))
+    return recipe

@@ -1,0 +1,6 @@
+"""Training and fine-tuning of the proposer and the rotation-aware network."""
+
+from handrot.training.recipe import Recipe
+from handrot.training.trainer import train
+
+__all__ = ["Recipe", "train"]

@@ -1,0 +1,56 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from handrot.cli import label, main
+from handrot.formats import read_dataset
+from handrot.geometry import wrap_degrees
+from handrot.images import to_rgb
+from handrot.training.examples import weighted_examples
+from handrot.training.knuckles import KnuckleLabeller
+from handrot.training.targets import HAND, HAS_KNUCKLE, KIND
+
+
+def test_a_labelled_folder_is_a_training_set(drawn_labels, samples, tmp_path):
+    output = tmp_path / "labels.jsonl"
+    assert main(["label", str(drawn_labels.parent), "-o", str(output), "-q"]) == 0
+    labelled = {sample.image.name: sample for sample in read_dataset(output)}
+    for sample in samples:
+        ours = labelled[sample.image.name]
+        distances = np.linalg.norm(ours.boxes[:, None, :2] - sample.boxes[:, :2], axis=-1)
+        assert (distances.min(0) < 15).all()
+    targets = np.concatenate([e.targets for e in weighted_examples([list(labelled.values())])])
+    assert (targets[:, KIND] == HAND).sum() >= 18 and not targets[:, HAS_KNUCKLE].any()
+
+
+def test_unsure_hands_are_doubtful(samples, capsys):
+    assert main(["label", str(samples[0].image), "--sure", "1", "--teacher-knuckles", "-q"]) == 0
+    hands = json.loads(capsys.readouterr().out)["hands"]
+    assert hands and all(hand["doubtful"] and "knuckle_angle" in hand for hand in hands)
+
+
+def test_keep_boxes_adds_only_the_knuckle_angles_that_are_sure(drawn_labels, tmp_path, monkeypatch):
+    bare, output = tmp_path / "bare.jsonl", tmp_path / "labels.jsonl"
+    bare.write_text(drawn_labels.read_text().replace("knuckle_angle", "unused"))
+    monkeypatch.setattr(label, "KnuckleLabeller", lambda _: lambda rgb, boxes: [12.0, np.nan])
+    words = ["label", str(bare), "--images", str(drawn_labels.parent), "--keep-boxes", "-q"]
+    assert main([*words, "--knuckles", "model.tflite", "-o", str(output)]) == 0
+    for before, after in zip(read_dataset(drawn_labels), read_dataset(output), strict=True):
+        np.testing.assert_allclose(after.boxes, before.boxes, atol=0.02)
+        np.testing.assert_array_equal(after.knuckle_angle, [12, np.nan])
+    assert main([*words, "--knuckles", "model.tflite", "-o", str(output)]) == 1
+
+
+@pytest.mark.skipif("HANDROT_LANDMARK_MODEL" not in os.environ, reason="needs MediaPipe's model")
+def test_the_landmark_model_finds_the_axis_of_drawn_hands_and_not_of_background(samples):
+    labeller = KnuckleLabeller(os.environ["HANDROT_LANDMARK_MODEL"])
+    errors = []
+    for sample in samples:
+        crooked = sample.boxes + np.array([0, 0, 0, 0, 25])
+        errors += list(wrap_degrees(labeller(to_rgb(sample.image), crooked) - sample.boxes[:, 4]))
+    assert np.isfinite(errors).mean() > 0.5 and np.nanmedian(np.abs(errors)) < 8
+    assert np.isnan(
+        labeller(np.full((200, 200, 3), 128, np.uint8), np.array([[99.0, 99, 50, 50, 0]]))
+    ).all()

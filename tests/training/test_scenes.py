@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+from handrot.training import hand_edits
+from handrot.training.examples import hold_out, weighted_examples
+from handrot.training.photometric import recolour
+from handrot.training.scenes import Scenes, visible_targets
+from handrot.training.targets import ANGLE, HAND, IGNORED, KIND, KNUCKLE, box_axes, make_targets
+from handrot.training.views import View, random_view
+
+
+def centroid(mask):
+    return np.argwhere(mask).mean(0)[::-1] + 0.5
+
+
+def plain_view(box, size=128):
+    pixels = np.full((size, size, 3), (40, 90, 160), np.uint8)
+    x, y, width, height = box[:4]
+    pixels[y - height // 2 : y + height // 2, x - width // 2 : x + width // 2] = (210, 150, 120)
+    return View(pixels, np.ones((size, size), np.uint8), make_targets(np.array([box]), HAND))
+
+
+def test_labels_follow_the_pixels_through_every_turn_and_mirror():
+    image = np.zeros((300, 400, 3), np.uint8)
+    image[144:156, 194:206, 0] = image[114:126, 224:236, 1] = image[144:156, 154:166, 2] = 255
+    targets = make_targets(np.array([[200, 150, 40, 60, 45]]), HAND)
+    targets[:, KNUCKLE] = -90
+    quadrants, mirrored = set(), set()
+    for seed in range(60):
+        view = random_view(image, targets, 512, np.random.default_rng(seed))
+        marks = view.pixels > 127
+        if not marks.any((0, 1)).all() or marks[[0, -1]].any() or marks[:, [0, -1]].any():
+            continue
+        middle, tip, knuckle = (centroid(marks[..., channel]) for channel in range(3))
+        row = view.targets[0]
+        assert middle == pytest.approx(row[:2], abs=0.6)
+        for mark, column, length in ((tip, ANGLE, 30 * 2**0.5), (knuckle, KNUCKLE, 40)):
+            expected = -box_axes(row[column])[:, 1] * length * row[2] / 40
+            assert mark - middle == pytest.approx(expected, abs=1)
+        quadrants.add(row[ANGLE] // 90)
+        mirrored.add(round((row[ANGLE] - row[KNUCKLE]) % 360))
+    assert len(quadrants) == 4 and mirrored == {135, 225}
+
+
+def test_a_scene_depends_on_seed_and_index_alone(examples):
+    first, again = Scenes(examples, 96, seed=1), Scenes(examples, 96, seed=1)
+    again[3]
+    for ours, theirs in zip(first[7], again[7], strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert not np.array_equal(first[7].pixels, Scenes(examples, 96, seed=2)[7].pixels)
+
+
+def test_every_scene_has_sound_labels(examples):
+    scenes = Scenes(examples, 128, seed=0)
+    targets = np.concatenate([scenes[index].targets for index in range(150)])
+    assert np.isfinite(targets).all() and (targets[:, 2:4] > 0).all()
+    assert (targets[:, KIND] == HAND).sum() > 75
+
+
+def test_red_and_blue_swap_half_the_time():
+    skin, random = np.full((1, 1, 3), (200, 130, 90), np.uint8), np.random.default_rng(0)
+    red, _, blue = np.array([recolour(skin, 0.5, random)[0, 0] for _ in range(600)]).T
+    assert (blue > red).sum() / (blue != red).sum() == pytest.approx(0.5, abs=0.07)
+    assert (blue == red).mean() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("cut", "expected"),
+    [(128, [64, 64, 32, 48, HAND]), (64, [64, 52, 32, 24, HAND]), (52, [64, 46, 32, 12, IGNORED])],
+)
+def test_a_cut_hand_keeps_its_visible_part(cut, expected):
+    view = plain_view([64, 64, 32, 48, 0])
+    hand_edits.cut_frame(view, np.array([0, cut]), side=2)
+    assert visible_targets(view)[0, [0, 1, 2, 3, KIND]] == pytest.approx(expected)
+
+
+def test_a_glove_dyes_the_hand_alone():
+    view = plain_view([64, 64, 32, 48, 0])
+    before = view.pixels.copy()
+    hand_edits.put_on_glove(view, view.targets[0], np.random.default_rng(0))
+    changed = (view.pixels != before).any(-1)
+    assert changed[50:78, 54:74].all() and not changed[:38].any() and not changed[:, :46].any()
+
+
+def test_an_overlapping_hand_is_drawn_where_its_label_is():
+    view = plain_view([64, 64, 32, 48, 0])
+    before = view.pixels.copy()
+    hand_edits.add_overlapping_hand(view, view.targets[0], np.random.default_rng(0))
+    x, y = view.targets[1, :2].astype(int)
+    assert (
+        view.pixels[y, x, 0] > 170
+        and (view.pixels[..., 0] > 170).sum() > 1.3 * (before[..., 0] > 170).sum()
+    )
+
+
+def test_weights_are_shares_of_whole_datasets(samples):
+    examples = weighted_examples([samples[:2], samples[2:]], [3, 1])
+    assert sum(example.weight for example in examples[:2]) == pytest.approx(3)
+    assert sum(example.weight for example in examples[2:]) == pytest.approx(1)
+    with pytest.raises(ValueError, match="each of the 2 datasets"):
+        weighted_examples([samples, samples], [1])
+
+
+def test_the_last_tenth_is_held_out(samples):
+    assert hold_out(samples) == (samples[:11], samples[11:])
+    assert hold_out(samples[:9]) == (samples[:9], [])
