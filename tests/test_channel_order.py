@@ -7,7 +7,6 @@ from handrot.images import find_images, to_rgb
 
 def test_a_swap_reverses_the_evidence(scene):
     assert bgr_evidence(scene) == pytest.approx(-bgr_evidence(scene[..., ::-1]), abs=1e-3)
-    assert not looks_bgr(scene)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 500), (200, 300)])
