@@ -22,6 +22,7 @@ runtimes="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so
 for isa in base avx2 avx512; do
   HANDROT_ISA=$isa PYTHONPATH=$work LD_PRELOAD=$runtimes \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-    python -m pytest tests/ops -q --capture=sys --ignore tests/ops/test_registration.py \
+    python -m pytest tests/ops tests/sliding/test_kernels.py -q --capture=sys \
+    --ignore tests/ops/test_registration.py \
     -k "not host and not gpu and not opcheck and not first_use"
 done

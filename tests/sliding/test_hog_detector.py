@@ -143,7 +143,7 @@ def test_an_object_that_is_only_an_outline_keeps_its_rim(scenes):
     frame = np.pad(np.full((40, 40), 230, np.uint8), 2, constant_values=60)
     scene = np.full((200, 260), 60, np.uint8)
     scene[54:134, 74:154] = 230
-    assert_finds(quickly([frame], scenes).detect(scene)[:1], [[70, 50, 158, 138]])
+    assert_finds(quickly([frame], scenes).detect(scene, -0.5)[:1], [[70, 50, 158, 138]])
 
 
 def test_annotated_images_teach_as_crops_do(scenes, tmp_path):

@@ -7,7 +7,7 @@ from handrot.detector import DEFAULT_THRESHOLD, PROPOSALS, Detector
 
 
 def add_detector_options(
-    parser: argparse.ArgumentParser, threshold: float = DEFAULT_THRESHOLD
+    parser: argparse.ArgumentParser, threshold: float = DEFAULT_THRESHOLD, **proposals_option: Any
 ) -> None:
     group = parser.add_argument_group("detector")
     group.add_argument(
@@ -18,7 +18,9 @@ def add_detector_options(
     group.add_argument(
         "--preset", help="with a model path: run it as fast, balanced (the default) or accurate"
     )
-    group.add_argument("--proposals", choices=PROPOSALS, default="learned")
+    group.add_argument(
+        "--proposals", choices=PROPOSALS, **{"default": "learned"} | proposals_option
+    )
     group.add_argument(
         "--threshold", type=float, default=threshold, help="lowest score kept (%(default)s)"
     )

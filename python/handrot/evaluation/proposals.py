@@ -14,6 +14,7 @@ from handrot.formats import Sample
 from handrot.images import to_rgb
 from handrot.proposals import Proposals
 from handrot.proposals.svm import MOST_WINDOWS, SvmProposer
+from handrot.threads import torch_threads
 
 BUDGETS = (1, 3, 10, 30, 100, 300, 1000, 3000, MOST_WINDOWS)
 PAPER = {"windows": 7644, "recall": 99.9, "mabo": 74.1}
@@ -52,7 +53,7 @@ def long_list(detector: Detector, image: str | os.PathLike) -> Proposals:
     backend = detector.backend
     proposer = getattr(backend, "proposer", None)
     if isinstance(proposer, SvmProposer):
-        with torch.inference_mode():
+        with torch.inference_mode(), torch_threads(1):
             return proposer.windows(to_rgb(image))
     return backend.propose(backend.load(image, "rgb"))
 

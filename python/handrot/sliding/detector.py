@@ -32,6 +32,8 @@ LOWEST_SCORE = -1.0
 STEPS_AN_OCTAVE = 6
 SMALLEST_SHARE_OF_WINDOW = 2 / 3
 MOST_ENLARGEMENT = 4.0
+# Enlarging adds windows but no detail, so a score from such a level is worth less.
+ENLARGEMENT_PENALTY = 0.2
 # By default a large photo is not enlarged past this, which bounds the time and memory of a scan.
 ENLARGED_PIXELS = 16_000_000
 MOST_LEVEL_PIXELS = 320_000_000
@@ -134,7 +136,8 @@ class HogDetector:
             windows = self._scan(grey, self._first_scale(grey.size, min_size))
             half = np.divide(self.object_size, 2) / windows[:, 2:3]
             xyxy = np.hstack([windows[:, :2] - half, windows[:, :2] + half], dtype=np.float32)
-            objects = merge_windows(xyxy, windows[:, 3].astype(np.float32))
+            scores = windows[:, 3] - ENLARGEMENT_PENALTY * np.log(windows[:, 2]).clip(0)
+            objects = merge_windows(xyxy, scores.astype(np.float32))
         return objects[objects.score >= threshold]
 
     def draw_template(self, side: int = 252) -> np.ndarray:

@@ -13,7 +13,7 @@ from handrot.geometry import box_iou
 from handrot.images import Color, ImageLike, to_rgb
 
 SUPPRESSION_IOU = 0.3
-SUPPORT_IOU = 0.5
+SUPPORT_IOU = 0.4
 SUPPORT_SOFTNESS = 0.25
 _OBJECTS_AT_ONCE = 256
 

@@ -13,7 +13,7 @@ from handrot.sliding.template import Template
 PATCH_SPARE_CELLS = 2
 PATCHES_AT_ONCE = 32
 # The two finer stages err on different windows, so their mean ranks better than either.
-MIDDLE_STAGE_SHARE = 0.3
+MIDDLE_STAGE_SHARE = 0.4
 
 _NO_COARSE_STAGE = torch.full((1, 1, 1, 1), torch.inf)
 

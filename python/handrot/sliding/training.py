@@ -16,7 +16,7 @@ from handrot.sliding.svm import LinearSvm
 from handrot.sliding.template import CASCADE_CELL_RATIOS, CHANNELS, Template
 from handrot.sliding.views import edges_lie_at_the_rim, enlarged_mosaic, random_view
 
-SVM_COST = 0.008
+SVM_COST = 0.004
 POSITIVE_VIEWS = 13_000
 MOST_VIEWS_EACH = 40
 RANDOM_NEGATIVES = 10_000
@@ -25,9 +25,10 @@ SCENE_PIXELS_A_ROUND = 60_000_000
 LONGEST_ASPECT = 4
 # A scanned window has real pixels around it. A crop has none, so its rim plays that part.
 INNER_SHARE_OF_CROP = 5 / 6
-# The share of fresh views of the positives, and of random windows, that each gate must let through.
-GATE_RECALLS = (0.97, 0.98)
-GATE_PASS_RATES = (0.25, 0.002)
+# The coarse stage lets through at least these shares of the positives, and of random windows.
+COARSE_RECALL = 0.95
+COARSE_PASS_RATE = 0.2
+MIDDLE_THRESHOLD = -0.95
 # Margins become scores on which 0 suits most uses, and -1 (a margin of -1.5) misses little.
 MARGIN_AT_ZERO_SCORE = 0.5
 SCORE_PER_MARGIN = 0.5
@@ -77,8 +78,8 @@ class Trainer:
             object_size=(self.object_size[0] / 2, self.object_size[1] / 2),
             mining_rounds=0,
         )
-        coarse = halved._as_gate(halved.fit(middle_cell, f"Cell {coarse_cell}"), stage=0)
-        middle = self._as_gate(self.fit(middle_cell), stage=1)
+        coarse = halved._as_coarse_gate(halved.fit(middle_cell, f"Cell {coarse_cell}"))
+        middle = replace(self.fit(middle_cell), threshold=MIDDLE_THRESHOLD)
         return replace(coarse, cell_size=coarse_cell), middle, self.fit(finest_cell)
 
     def fit(self, cell_size: int, title: str = "") -> Template:
@@ -115,13 +116,13 @@ class Trainer:
             bias=(template.bias - MARGIN_AT_ZERO_SCORE) * SCORE_PER_MARGIN,
         )
 
-    def _as_gate(self, template: Template, stage: int) -> Template:
+    def _as_coarse_gate(self, template: Template) -> Template:
         """Views of the training objects flatter a small set, so the scenes bound the gate too."""
         views = torch.cat(list(self._views(template.cell_size, _SMALLEST_VIEWS)))
         clutter = torch.from_numpy(self._random_negatives(template.cell_size, views.shape))
         threshold = min(
-            np.quantile(template.score(views).numpy(), 1 - GATE_RECALLS[stage]),
-            np.quantile(template.score(clutter).numpy(), 1 - GATE_PASS_RATES[stage]),
+            np.quantile(template.score(views).numpy(), 1 - COARSE_RECALL),
+            np.quantile(template.score(clutter).numpy(), 1 - COARSE_PASS_RATE),
         )
         return replace(template, threshold=float(threshold))
 
