@@ -43,7 +43,7 @@ class SvmBank:
         if f"{name}.weights" not in extras:
             raise ValueError(
                 f"this model has no {name} proposer: `handrot train` fits one, as does "
-                "handrot.proposals.svm_fitting.refit_conv_svm"
+                "handrot.training.svm_fitting.refit_conv_svm"
             )
         return cls(*(extras[f"{name}.{field.name}"].float() for field in fields(cls)))
 

@@ -13,11 +13,11 @@ from handrot.formats import Sample
 from handrot.images import to_rgb
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
 from handrot.networks.export import export_model
-from handrot.proposals.svm_fitting import refit_conv_svm
 from handrot.training.examples import weighted_examples
 from handrot.training.ranks import Ranks, join_ranks
 from handrot.training.recipe import Recipe
 from handrot.training.run import Run, RunFiles, describe, measure
+from handrot.training.svm_fitting import refit_conv_svm
 
 Start = str | os.PathLike | Architecture
 
