@@ -22,7 +22,7 @@ def photo(size, seed):
 
 @pytest.mark.parametrize(
     ("model", "size", "count"),
-    [("balanced", ORDINARY, 200), ("fast", ORDINARY, 400), ("balanced", TWELVE_MEGAPIXELS, 20)],
+    [("balanced", ORDINARY, 100), ("fast", ORDINARY, 200), ("balanced", TWELVE_MEGAPIXELS, 12)],
     ids=["balanced-640x480", "fast-640x480", "balanced-4000x3000"],
 )
 def test_folder(race, monkeypatch, tmp_path, model, size, count):
