@@ -51,9 +51,13 @@ def memory_limit(*tensors):
 
 
 def photo(width, height):
-    """Tiled rather than enlarged, which would make it unnaturally smooth."""
-    tiles = np.tile(skimage.data.astronaut(), (height // 512 + 1, width // 512 + 1, 1))
-    return np.ascontiguousarray(tiles[:height, :width])
+    """Turned copies: an enlargement is too smooth, and rows that repeat too predictable."""
+    tile = skimage.data.astronaut()
+    rows = [
+        np.hstack([np.rot90(tile, row + column) for column in range(width // 512 + 1)])
+        for row in range(height // 512 + 1)
+    ]
+    return np.ascontiguousarray(np.vstack(rows)[:height, :width])
 
 
 @pytest.mark.parametrize(("width", "height"), [(640, 480), (1920, 1080)])
@@ -208,7 +212,8 @@ def scaled_job(name, scale):
     if name == "derotate":
         count = 256 * scale
         return partial(ops.derotate, torch.rand(count, 256, 13, 13), random_directions(count))
-    return partial(getattr(ops, name), *random_boxes(20000 * scale, rotated=name != "nms"), 0.5)
+    boxes = random_boxes(20000 * scale, rotated=name != "nms", extent=1000 * scale**0.5)
+    return partial(getattr(ops, name), *boxes, 0.5)
 
 
 @pytest.mark.parametrize("name", ["hog", "score_windows", "nms", "nms_rotated", "derotate"])

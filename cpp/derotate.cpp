@@ -12,19 +12,25 @@ namespace {
 
 constexpr int64_t kCachedBytes = 1 << 20, kLastCacheBytes = 24 << 20;
 
-// Fetches the next part of some tensors while the present part is worked on, since rotated and
-// transposed accesses defeat the CPU's own prefetching. It must trickle: bursts stall the
-// arithmetic. With no streams it costs nothing.
-template <int Streams>
-struct Lookahead {
-  const void* streams[3];
-  int64_t bytes_per_cell, due = 0, done = 0;
+int64_t element_count(const Tensor& maps) {
+  return maps.size[0] * maps.size[1] * maps.size[2] * maps.size[3];
+}
+
+// Memory traffic that goes on while one part of the maps is worked on: fetching a later part, since
+// rotated and transposed accesses defeat the CPU's own prefetching, and perhaps writing out the
+// last. It must trickle, as bursts stall the arithmetic. With no streams it costs nothing.
+template <class T, int Streams>
+struct Traffic {
+  const T* streams[3];
+  int64_t bytes_per_cell;
+  StreamingCopy<T> output = {};
+  int64_t due = 0, done = 0;
 
   __attribute__((always_inline)) void operator()(int64_t cells) {
     if constexpr (Streams > 0) {
       for (due += cells * bytes_per_cell; done < due; done += 64) {
-        for (int s = 0; s < Streams; ++s)
-          __builtin_prefetch(static_cast<const char*>(streams[s]) + done, 0, 2);
+        for (int s = 0; s < Streams; ++s) __builtin_prefetch(streams[s] + done / sizeof(T), 0, 2);
+        output.advance(64 / kVectorBytes);
       }
     }
   }
@@ -64,11 +70,13 @@ struct Worker {
       : channels(maps.size[1]),
         cells(maps.size[2] * maps.size[3]),
         planar(channels > 1 && cells > 1 && maps.stride[1] != 1),
+        streaming(planar && element_count(maps) > kLastCacheBytes / int64_t(sizeof(T))),
         rotation(maps.size[3], maps.size[2], mean, backward),
         first(planar ? cells : 0),
         second(planar ? cells : 0),
         zeros(channels),
-        in_place{channels, zeros.data()} {
+        in_place{channels, zeros.data()},
+        staged(streaming ? 2 * cells * kLanes<T> : 0) {
     zeros.clear();
   }
 
@@ -81,43 +89,51 @@ struct Worker {
       for (int64_t c = 0; c < channels; c += step)
         body(sample, (sample * channels + c) * cells, lesser(step, channels - c));
     }
+    pending.finish();
+    if (streaming) finish_streaming();
+  }
+
+  // Writes the second slab to `out`, or leaves that to the traffic of the next part.
+  template <class Tick>
+  void emit(T* out, int64_t count, Tick& traffic) {
+    T* planes = streaming ? &staged[(turn ^= 1) * cells * kLanes<T>] : out;
+    second.write(planes, count, traffic);
+    if (!streaming) return;
+    traffic.output.finish();
+    pending = {out, planes, count * cells};
   }
 
   const int64_t channels, cells;
-  const bool planar;
+  const bool planar, streaming;
   Rotation<T> rotation;
   Slab<T> first, second;
   Buffer<T> zeros;
   const InPlace<T> in_place;
+  Buffer<T> staged;
+  int turn = 0;
+  StreamingCopy<T> pending;
 };
-
-int64_t element_count(const Tensor& maps) {
-  return maps.size[0] * maps.size[1] * maps.size[2] * maps.size[3];
-}
 
 template <class T, bool Prefetch>
 void forward(TensorRef features, TensorRef direction, TensorRef upright, bool mean, int threads) {
   const int64_t elements = element_count(features);
   parallel_for(features.size[0], 0.2 * elements, threads, [&](int64_t begin, int64_t end) {
     Worker<T> worker(features, mean, false);
-    const bool stream = worker.planar && elements > kLastCacheBytes / int64_t(sizeof(T));
-    Buffer<T> planes(stream ? worker.cells * kLanes<T> : 0);
     worker.for_each_part(begin, end, direction, [&](int64_t, int64_t start, int64_t channels) {
       const T* in = static_cast<const T*>(features.data) + start;
       T* out = static_cast<T*>(upright.data) + start;
       const int64_t size = channels * worker.cells, cell_bytes = channels * sizeof(T);
       if (!worker.planar) {
-        Lookahead<Prefetch> ahead{{in + size}, cell_bytes};
-        return worker.rotation.apply(in, out, worker.in_place, ahead);
+        Traffic<T, Prefetch> traffic{{in + size}, cell_bytes};
+        return worker.rotation.apply(in, out, worker.in_place, traffic);
       }
-      Lookahead<2 * Prefetch> ahead{{in + size, (stream ? in : out) + size},
-                                    ceil_div(cell_bytes, 3)};
-      worker.rotation.apply(worker.first.read(in, channels, ahead), worker.second.data(),
-                            InSlabs<T>{}, ahead);
-      worker.second.write(stream ? planes.data() : out, channels, ahead);
-      if (stream) stream_copy(out, planes.data(), size);
+      Traffic<T, 2 * Prefetch> traffic{{in + 2 * size, (worker.streaming ? in : out) + 2 * size},
+                                       ceil_div(cell_bytes, 3),
+                                       worker.pending};
+      worker.rotation.apply(worker.first.read(in, channels, traffic), worker.second.data(),
+                            InSlabs<T>{}, traffic);
+      worker.emit(out, channels, traffic);
     });
-    if (stream) finish_streaming();
   });
 }
 
@@ -136,21 +152,24 @@ void backward(TensorRef grad, TensorRef features, TensorRef direction, TensorRef
               const T* maps = slopes ? static_cast<const T*>(features.data) + start : from;
               T* to = static_cast<T*>(grad_features.data) + start;
               const int64_t size = channels * worker.cells;
-              Lookahead<3 * Prefetch> ahead{{from + size, maps + size, to + size},
-                                            ceil_div(channels * sizeof(T), passes)};
+              Traffic<T, 3 * Prefetch> traffic{
+                  {from + size, maps + size, (worker.streaming ? from : to) + size},
+                  ceil_div(channels * sizeof(T), passes),
+                  worker.pending};
               if (!worker.planar) {
                 if (slopes)
-                  rotation.add_direction_gradient(from, maps, worker.in_place, ahead,
+                  rotation.add_direction_gradient(from, maps, worker.in_place, traffic,
                                                   slopes + 2 * sample);
-                return rotation.apply_transposed(from, to, worker.in_place, ahead);
+                return rotation.apply_transposed(from, to, worker.in_place, traffic);
               }
-              const T* incoming = worker.first.read(from, channels, ahead);
+              const T* incoming = worker.first.read(from, channels, traffic);
               if (slopes) {
-                rotation.add_direction_gradient(incoming, worker.second.read(maps, channels, ahead),
-                                                InSlabs<T>{}, ahead, slopes + 2 * sample);
+                rotation.add_direction_gradient(incoming,
+                                                worker.second.read(maps, channels, traffic),
+                                                InSlabs<T>{}, traffic, slopes + 2 * sample);
               }
-              rotation.apply_transposed(incoming, worker.second.data(), InSlabs<T>{}, ahead);
-              worker.second.write(to, channels, ahead);
+              rotation.apply_transposed(incoming, worker.second.data(), InSlabs<T>{}, traffic);
+              worker.emit(to, channels, traffic);
             });
       });
 }

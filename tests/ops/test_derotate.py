@@ -103,6 +103,12 @@ def test_empty_input(device, shape):
 
 
 def test_a_batch_too_large_for_the_cache():
-    features, direction = torch.rand(1, 37, 13, 13), directions(1)
-    upright = ops.derotate(features.expand(1100, -1, -1, -1), direction.expand(1100, 2))
-    assert torch.equal(upright, ops.derotate(features, direction).expand_as(upright))
+    sample, direction = torch.rand(1, 37, 13, 13), directions(1)
+
+    def run(count):
+        features = sample.expand(count, -1, -1, -1).requires_grad_()
+        upright = ops.derotate(features, direction.expand(count, 2))
+        return upright, torch.autograd.grad(upright, features, features)[0]
+
+    for batch, alone in zip(run(1100), run(1), strict=True):
+        assert torch.equal(batch, alone.expand_as(batch))

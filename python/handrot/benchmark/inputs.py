@@ -6,18 +6,15 @@ import torch
 
 
 def random_boxes(
-    count: int, clustered: bool = False, rotated: bool = False
+    count: int, clustered: bool = False, rotated: bool = False, extent: float = 1000
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Boxes of 20 to 120 pixels, and their scores.
+    """Boxes of 20 to 120 pixels on a square of side `extent`, and their scores.
 
-    Spread boxes lie on a 1000-pixel square if there are 2,000, and are as dense at any count;
-    NMS at 0.5 keeps most. Clustered boxes crowd around 20 objects, as a detector's do.
+    They are spread evenly, or crowd around 20 objects as a detector's do.
     """
     generator = torch.Generator().manual_seed(count)
     objects = 20 if clustered else count
-    centre = (
-        torch.rand(objects, 2, generator=generator) * 1000 * math.sqrt(max(objects, 2000) / 2000)
-    )
+    centre = extent * torch.rand(objects, 2, generator=generator)
     size = 20 + 100 * torch.rand(objects, 2, generator=generator)
     angle = 360 * torch.rand(objects, 1, generator=generator) - 180
     if clustered:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-SMALLEST_BLOCK = 4 << 20
+SMALLEST_BLOCK = 2 << 20
 MOST_IDLE_BYTES = 256 << 20
 _ALIGNMENT = 64
 
