@@ -29,7 +29,7 @@ struct Traffic {
   __attribute__((always_inline)) void operator()(int64_t cells) {
     if constexpr (Streams > 0) {
       for (due += cells * bytes_per_cell; done < due; done += 64) {
-        for (int s = 0; s < Streams; ++s) __builtin_prefetch(streams[s] + done / sizeof(T), 0, 2);
+        for (int s = 0; s < Streams; ++s) __builtin_prefetch(streams[s] + done / sizeof(T));
         output.advance(64 / kVectorBytes);
       }
     }
