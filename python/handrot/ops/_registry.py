@@ -53,7 +53,7 @@ def with_gradient(op: Any, function: type[torch.autograd.Function]) -> Callable[
 def without_gradient(op: Any, reason: str) -> Callable[..., Any]:
     """As `with_gradient`, but every attempt to differentiate `op` raises."""
 
-    def refuse(*_: Any) -> None:
+    def refuse(ctx: Any, *grads: Any) -> None:
         raise NotImplementedError(reason)
 
     class Undifferentiable(torch.autograd.Function):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from handrot.ops._backend import launch
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
@@ -68,9 +69,9 @@ class _ScoreWindows(torch.autograd.Function):
             return torch.zeros_like(features), torch.zeros_like(weights), grad_bias
         grad_features = grad_weights = None
         if for_features:
-            grad_features = torch.nn.grad.conv2d_input(features.shape, weights.to(grad.dtype), grad)
+            grad_features = conv2d_input(features.shape, weights.to(grad.dtype), grad)
         if for_weights:
-            grad_weights = torch.nn.grad.conv2d_weight(features, weights.shape, grad)
+            grad_weights = conv2d_weight(features, weights.shape, grad)
         return grad_features, grad_weights, grad_bias
 
 
