@@ -19,7 +19,8 @@ from handrot.geometry import wrap_degrees
 from handrot.gpu import backend, first_stage, second_stage
 from handrot.images import ImageError, write_image
 from handrot.networks import SHIPPED_MODEL, ModelFile
-from handrot.proposals import canvas
+from handrot.proposals import Proposals, canvas
+from handrot.proposals.svm import SvmProposer
 
 TWO_HANDS = draw_scene([(45, 60, 34, 50, -25), (115, 55, 32, 46, 110)], (160, 120))
 ONE_HAND = draw_scene([(85, 60, 40, 58, 170)], (160, 120), seed=1)
@@ -187,11 +188,25 @@ def test_bad_tensors_are_refused(on_cuda, device):
         assert len(detector.detect(torch.zeros(3, 1, 1, device=device))) == 0
 
 
-def test_new_image_sizes_reuse_graphs(on_cuda):
+def test_new_image_sizes_reuse_graphs(on_cuda, captures):
     with on_cuda() as detector:
         for width in range(30, 48, 3):
             detector.detect(np.zeros((width - 7, width, 3), np.uint8))
-        assert len(detector.backend.graphs) == 1
+    assert len(captures) == 1
+
+
+def test_an_svm_proposer_feeds_the_second_stage(on_cuda, monkeypatch):
+    propose = SvmProposer.propose
+
+    def best_few(*arguments):
+        return Proposals(*(values[:12] for values in propose(*arguments)))
+
+    monkeypatch.setattr(SvmProposer, "propose", best_few)
+    options = {"proposals": "hog-svm", "threshold": 0, "max_hands": 1}
+    expected = on_cpu(**options).detect(ONE_HAND)
+    assert len(expected) == 1
+    with on_cuda(**options) as detector:
+        assert_alike(detector.detect(ONE_HAND), expected)
 
 
 def test_tracking(on_cuda):

@@ -55,14 +55,14 @@ def runner(cuda, monkeypatch):
     return graphs.Graphs(device, 2**16), device
 
 
-def test_graphs_share_a_buffer_without_mixing_results(runner, monkeypatch):
+def test_graphs_share_a_buffer_without_mixing_results(runner, captures, monkeypatch):
     monkeypatch.setattr(graphs, "MOST_GRAPHS", 2)
     runner, device = runner
     shapes = [(3, 5), (4, 9), (1, 5), (2, 6), (4, 9)]
     inputs = [(torch.rand(s, device=device), torch.rand(s[0], device=device)) for s in shapes]
     results = [runner.run(weighted_sum, 4, *pair) for pair in inputs]
     assert_close(results, [weighted_sum(*pair) for pair in inputs])
-    assert len(runner) == 2
+    assert len(captures) == 2
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_the_detector_waits_for_the_stream_that_makes_its_input():
         assert len(detector.detect(frame.copy_(scene))) == expected > 0
 
 
-def test_new_image_sizes_take_no_more_memory_or_graphs():
+def test_new_image_sizes_take_no_more_memory_or_graphs(captures):
     detector, scene = handrot.Detector(device="cuda"), draw_scene(size=(900, 700))
     random = np.random.default_rng(0)
 
@@ -85,4 +85,4 @@ def test_new_image_sizes_take_no_more_memory_or_graphs():
 
     settled = run(100)
     assert run(300) <= settled + 64 * 2**20
-    assert len(detector.backend.graphs) <= 16
+    assert len(captures) <= 16

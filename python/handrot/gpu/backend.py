@@ -11,7 +11,7 @@ import torch
 from handrot.backend import Search
 from handrot.cpu_backend import CpuBackend
 from handrot.gpu.engine import FusedEngine
-from handrot.gpu.first_stage import CANVAS_COUNTS, MOST_CANVAS_PIXELS, FirstStage
+from handrot.gpu.first_stage import CANVAS_COUNTS, MOST_CANVAS_PIXELS, FirstStage, buffer_bytes
 from handrot.gpu.graphs import Graphs
 from handrot.gpu.pictures import Picture, Stack, batches, load_picture, load_pictures, stacks
 from handrot.gpu.second_stage import SecondStage
@@ -22,9 +22,6 @@ from handrot.networks.rotation_aware import Refined
 from handrot.ops._cuda import CudaUnavailableError, load_kernels
 from handrot.proposals import Proposals
 from handrot.proposals.learned import window_weights
-
-# The largest input of any graph is a batch of canvases, with a few numbers about each.
-_GRAPH_BUFFER_BYTES = 3 * MOST_CANVAS_PIXELS + 2**12
 
 
 def cuda_device(name: str) -> torch.device:
@@ -87,9 +84,9 @@ class GpuBackend:
         directed = self._svm is None or self._svm.proposer.directed
         with self._enqueuing():
             engine = FusedEngine(file, device, dtype)
-            self.graphs = Graphs(device, _GRAPH_BUFFER_BYTES)
-            self._first = FirstStage(engine, window_weights(file, device), search, self.graphs)
-            self._second = SecondStage(engine, search.preset, directed, self.graphs)
+            graphs = Graphs(device, buffer_bytes(MOST_CANVAS_PIXELS))  # patches take less
+            self._first = FirstStage(engine, window_weights(file, device), search, graphs)
+            self._second = SecondStage(engine, search.preset, directed, graphs)
 
     def load(self, image: ImageLike, color: Color) -> Picture:
         return load_picture(image, color, self._device)

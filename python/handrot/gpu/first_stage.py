@@ -28,6 +28,7 @@ from handrot.proposals.learned import Windows, passes_floor, score_levels
 CANVAS_SIDES = (96, 128, 160, 224, 288, 384, 480, 640, 768, 1024, 1440, 1920, TILE)
 CANVAS_COUNTS = (1, 4, 16, 32)
 MOST_CANVAS_PIXELS = 3 * TILE * TILE
+_SMALL_CANVAS_PIXELS = 160 * 224
 _WINDOWS_A_PROPOSAL = 2
 _FEWEST_WINDOWS = 2048
 
@@ -50,9 +51,20 @@ class _View(NamedTuple):
         return [columns.start, rows.start, *corners, *self.floors, self.scale]
 
 
+def buffer_bytes(canvas_pixels: int) -> int:
+    """Room for a graph's inputs: its canvases, and a few numbers about each."""
+    return 3 * canvas_pixels + 2**12
+
+
 class FirstStage:
     def __init__(self, engine: Engine, windows: Windows, search: Search, graphs: Graphs) -> None:
         self._engine, self._windows, self._search, self._graphs = engine, windows, search, graphs
+        # A small canvas takes as many launches as a large one and leaves the GPU nearly idle, so
+        # the two run side by side.
+        device = windows[0][0].device
+        self._streams = torch.get_device_module(device)
+        self._side_stream = self._streams.Stream(device)
+        self._side_graphs = Graphs(device, buffer_bytes(CANVAS_COUNTS[-1] * _SMALL_CANVAS_PIXELS))
         self._anchors = cache(window_anchors)
         self._best_windows = max(_FEWEST_WINDOWS, _WINDOWS_A_PROPOSAL * search.preset.max_proposals)
 
@@ -71,19 +83,30 @@ class FirstStage:
                 views[shape].append(_View(stack.pixels, slots, scale, floors, *spans))
 
         candidates = torch.full((count * depth, self._best_windows, 6), math.nan, device=device)
-        for shape, alike in views.items():
-            most = max(n for n in CANVAS_COUNTS if n * math.prod(shape) <= MOST_CANVAS_PIXELS)
-            for group in _regrouped(alike, most):
-                slots = np.array([slot for view in group for slot in view.slots])
-                frames = np.array([view.frame() for view in group for _ in view.slots], np.float32)
-                best = self._graphs.run(
-                    self._scan,
-                    bucket(len(slots), CANVAS_COUNTS),
-                    _canvases(group, shape),
-                    upload(frames, device),
-                )
-                candidates[:, : best.size(1)].index_copy_(0, upload(slots, device), best)
+        main_stream = self._streams.current_stream()
+        self._side_stream.wait_stream(main_stream)
+        try:
+            for shape, alike in views.items():
+                is_small = math.prod(shape) <= _SMALL_CANVAS_PIXELS
+                with self._streams.stream(self._side_stream if is_small else main_stream):
+                    graphs = self._side_graphs if is_small else self._graphs
+                    self._fill(candidates, alike, shape, graphs)
+        finally:
+            main_stream.wait_stream(self._side_stream)
         return self._suppress(candidates.view(count, -1, 6))
+
+    def _fill(
+        self, candidates: Tensor, views: list[_View], shape: tuple[int, ...], graphs: Graphs
+    ) -> None:
+        """Scan views whose canvases have one shape, into their slots."""
+        device = candidates.device
+        most = max(n for n in CANVAS_COUNTS if n * math.prod(shape) <= MOST_CANVAS_PIXELS)
+        for group in _regrouped(views, most):
+            slots = np.array([slot for view in group for slot in view.slots])
+            frames = np.array([view.frame() for view in group for _ in view.slots], np.float32)
+            rows = bucket(len(slots), CANVAS_COUNTS)
+            best = graphs.run(self._scan, rows, _canvases(group, shape), upload(frames, device))
+            candidates[:, : best.size(1)].index_copy_(0, upload(slots, device), best)
 
     def _tiles(
         self, height: int, width: int

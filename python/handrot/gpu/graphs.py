@@ -51,9 +51,6 @@ class Graphs:
         # from any thread, and an event must not fall into a capture.
         self._capture_stream = self._streams.Stream(device)
 
-    def __len__(self) -> int:
-        return len(self._graphs)
-
     def run(self, function: Callable[..., Tensor], rows: int, *inputs: Tensor) -> Tensor:
         """`function(*inputs)`, by the graph for `rows` rows. Spare rows hold arbitrary bytes."""
         # By name: holding a method would keep its owner, and so the GPU's memory, in a cycle.
