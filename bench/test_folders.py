@@ -22,7 +22,7 @@ def photo(size, seed):
 
 @pytest.mark.parametrize(
     ("model", "size", "count"),
-    [("balanced", ORDINARY, 100), ("fast", ORDINARY, 200), ("balanced", TWELVE_MEGAPIXELS, 12)],
+    [("balanced", ORDINARY, 400), ("fast", ORDINARY, 600), ("balanced", TWELVE_MEGAPIXELS, 12)],
     ids=["balanced-640x480", "fast-640x480", "balanced-4000x3000"],
 )
 def test_folder(race, monkeypatch, tmp_path, model, size, count):
@@ -48,5 +48,5 @@ def test_folder(race, monkeypatch, tmp_path, model, size, count):
         },
         targets={"one thread on arrays": 0.85 * usable_cores()} if size == ORDINARY else {},
         per=count,
-        least_rounds=2,
+        least_rounds=1,
     )

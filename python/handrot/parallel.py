@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 from typing import TypeVar
@@ -19,10 +19,13 @@ def usable_cores() -> int:
 
 
 def map_ahead(
-    function: Callable[[Item], Value], items: Iterable[Item], threads: int, ahead: int
+    function: Callable[[Item], Value], items: Iterable[Item], threads: int | Executor, ahead: int
 ) -> Generator[Value, None, None]:
-    """`map`, working on up to `ahead` items past the one that is awaited."""
-    pool = ThreadPoolExecutor(threads)
+    """`map`, working on up to `ahead` items past the one that is awaited.
+
+    An executor given in place of a number of threads is shut down at the end.
+    """
+    pool = ThreadPoolExecutor(threads) if isinstance(threads, int) else threads
     pending: deque[Future[Value]] = deque()
     try:
         for future in _submitted(pool, function, items):
@@ -44,7 +47,7 @@ def read_ahead(items: Iterable[Item], ahead: int) -> Generator[Item, None, None]
 
 
 def _submitted(
-    pool: ThreadPoolExecutor, function: Callable[[Item], Value], items: Iterable[Item]
+    pool: Executor, function: Callable[[Item], Value], items: Iterable[Item]
 ) -> Iterator[Future[Value]]:
     """A failure of the source takes its turn, so that the results before it are not lost."""
     try:

@@ -74,14 +74,16 @@ def test_a_video_is_tracked_drawn_and_exported(scene):
 
 
 def test_a_killed_run_resumes():
-    names = [f"photos/{number:03d}.png" for number in range(80)]
+    names = [f"photos/{number:03d}.png" for number in range(220)]
     for name in names:
         Path(name).symlink_to("scene.png")
     command, output = ["detect", *names, "-o", "out.jsonl", "--resume", *FAST], Path("out.jsonl")
-    with subprocess.Popen([sys.executable, "-m", "handrot", *command]) as process:
+    program = [sys.executable, "-m", "handrot", *command]
+    with subprocess.Popen(program, stdout=subprocess.PIPE) as process:
         while process.poll() is None and not (output.exists() and output.stat().st_size):
             time.sleep(0.002)
         process.kill()
+        process.communicate(timeout=60)  # the pipe stays open while any worker lives
     assert output.stat().st_size
     assert main(command) == 0
     assert [result.image for result in read_results(output)] == names

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -229,3 +230,15 @@ def test_videos_are_worked_on_together_and_written_in_turn(clip):
     assert run(*videos, finder=lambda threads: finder) == 0
     expected = [(video, frame) for video in videos for frame in range(FRAMES)]
     assert [(line["image"], line["frame"]) for line in lines()] == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_forked_workers_give_the_same_lines_and_their_death_is_an_error(monkeypatch, capsys):
+    monkeypatch.setattr("handrot.batch.job._IMAGES_WORTH_A_FORK", 1)
+    Path("photos/bad.jpg").touch()
+    dying = Finder(find=lambda rgb: os._exit(1), fields=None, draw=None)
+    with pytest.raises(OSError, match="--resume"):
+        run("photos", finder=lambda threads: dying, may_fork=True)
+    assert run("photos", resume=True, may_fork=True) == 1
+    assert [(line["level"], line["image"]) for line in lines()] == list(enumerate(NAMES))
+    assert "bad.jpg" in capsys.readouterr().err

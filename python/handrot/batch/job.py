@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from handrot._opencv import cv2
 from handrot.batch.pictures import PictureFolders, claim_folder
+from handrot.batch.processes import map_forked
 from handrot.batch.result_file import ResultFile
 from handrot.batch.sources import Source, find_sources
 from handrot.batch.window import Window
@@ -28,6 +29,7 @@ from handrot.video import VIDEO_SUFFIXES
 
 # What one bad file can raise. Anything else is a fault of ours, and ends the run.
 _FILE_ERRORS = (ValueError, OSError, MemoryError)
+_IMAGES_WORTH_A_FORK = 200
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Job:
     show: bool = False
     threads: int | None = None
     progress: bool = True
+    may_fork: bool = False
+    """Whether the finder works in a forked process, which one on a GPU does not."""
 
     def run(self, build_finder: Callable[[int], Finder]) -> int:
         """Do the work, and return how many inputs failed. Each failure goes to standard error.
@@ -134,8 +138,13 @@ class Job:
                 return error
 
         threads = self._at_once(sources)
-        ahead = threads * (1 if self.show else 16)
-        with closing(map_ahead(attempt, sources, threads, ahead)) as outcomes:
+        can_fork = self.may_fork and sys.platform == "linux" and not self.show
+        if can_fork and threads > 1 and len(sources) >= _IMAGES_WORTH_A_FORK:
+            # A worker that kept the results file open would keep it locked.
+            outcomes = map_forked(attempt, sources, threads, after_fork=self._results.close)
+        else:
+            outcomes = map_ahead(attempt, sources, threads, threads * (1 if self.show else 16))
+        with closing(outcomes):
             for source, outcome in zip(sources, outcomes, strict=True):
                 self._emit(source, outcome)
                 self._files.update()

@@ -38,6 +38,7 @@ def run_batch(args: argparse.Namespace, build_finder: Callable[[int], Finder]) -
         show=args.show,
         threads=getattr(args, "threads", None),
         progress=not args.quiet,
+        may_fork=getattr(args, "device", "cpu") == "cpu",
     )
     failures = job.run(build_finder)
     if failures:
