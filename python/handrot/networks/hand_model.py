@@ -17,6 +17,8 @@ class Architecture:
     trunk: str = "small"
     fold_red_blue: bool = False
     """Whether the networks see their input through `layers.fold_red_blue`."""
+    knuckle_head: bool = False
+    """Whether the detection network's last layers have extra units for the knuckle axis."""
 
 
 class HandModel(nn.Module):
@@ -25,7 +27,7 @@ class HandModel(nn.Module):
         self.architecture = architecture or Architecture()
         trunk, folds = self.architecture.trunk, self.architecture.fold_red_blue
         self.proposer = Proposer(trunk, pretrained, folds)
-        self.refiner = RotationAwareNet(trunk, pretrained, folds)
+        self.refiner = RotationAwareNet(trunk, pretrained, folds, self.architecture.knuckle_head)
 
     @classmethod
     def load(cls, source: ModelFile | str | os.PathLike = SHIPPED_MODEL) -> "HandModel":

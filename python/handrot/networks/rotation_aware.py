@@ -16,6 +16,7 @@ PATCH_SIZE = 104  # 13x13 cells at stride 8
 PATCH_CONTEXT = 2.4  # a patch's side over sqrt(w h)
 # score logit, dx, dy, log w, log h, the hand's (cos, sin), the knuckle axis's (cos, sin)
 UNCHANGED_BOX = (-1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0)
+KNUCKLE_CHANNELS, KNUCKLE_UNITS = 32, 64
 
 
 class Refined(NamedTuple):
@@ -27,7 +28,13 @@ class Refined(NamedTuple):
 
 
 class RotationAwareNet(nn.Module):
-    def __init__(self, trunk: str = "small", pretrained: bool = False, folds: bool = False) -> None:
+    def __init__(
+        self,
+        trunk: str = "small",
+        pretrained: bool = False,
+        folds: bool = False,
+        knuckle_head: bool = False,
+    ) -> None:
         super().__init__()
         self.folds = folds
         (self.shared, middle, last), channels = build_trunk(trunk, pretrained)
@@ -38,8 +45,12 @@ class RotationAwareNet(nn.Module):
             *_head(32 * 4 * 4, 128, (1.0, 0.0)),
         )
         cells = 4 * 4 if small else 3 * 3
+        width, hidden = 64 + knuckle_head * KNUCKLE_CHANNELS, 256 + knuckle_head * KNUCKLE_UNITS
         self.detection = nn.Sequential(
-            middle, last, conv_block(channels[2], 64), *_head(64 * cells, 256, UNCHANGED_BOX)
+            middle,
+            last,
+            conv_block(channels[2], width),
+            *_head(width * cells, hidden, UNCHANGED_BOX),
         )
 
     def shared_features(self, patches: Tensor) -> Tensor:
