@@ -1,5 +1,8 @@
 """`handrot detect` on a folder, from files to lines, against one thread on decoded arrays."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,46 +10,44 @@ from PIL import Image
 from handrot import Detector
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_scene
-from handrot.images import to_rgb
+from handrot.images import find_images, to_rgb
 from handrot.parallel import usable_cores
 
-ORDINARY, TWELVE_MEGAPIXELS = (640, 480), (4000, 3000)
+DATA = Path(os.environ.get("HANDROT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+PHOTOS = DATA / "oxford/test_dataset/test_data/images"
+ARRAYS = "one thread on arrays"
 
 
-def photo(size, seed):
-    """Two drawn hands under enough grain to give a camera's file size."""
-    scene = Image.fromarray(draw_scene(DEMO_HANDS[:2], seed=seed)).resize(size)
-    grain = np.random.default_rng(seed).integers(-6, 7, (size[1], size[0], 1), np.int16)
-    return Image.fromarray((np.asarray(scene) + grain).clip(0, 255).astype(np.uint8))
+@pytest.fixture
+def race_files(race, monkeypatch, tmp_path):
+    def run(model, paths, targets=None):
+        decoded = {path: to_rgb(path) for path in set(paths)}
+        folder = tmp_path / "photos"
+        folder.mkdir()
+        for number, path in enumerate(paths):
+            (folder / f"{number:04d}.jpg").symlink_to(path.absolute())
+        detector = Detector(model, threads=1)
+        # Reading the model is start-up, which a short run would count for too much.
+        monkeypatch.setattr("handrot.cli.detect.build_detector", lambda *_, **__: detector)
+        command = ["detect", str(folder), "-o", str(tmp_path / "out.jsonl"), "--overwrite", "-q"]
+        peers = {
+            ARRAYS: lambda: [detector.detect(decoded[path]) for path in paths],
+            "one thread on files": lambda: [detector.detect(path) for path in paths],
+        }
+        race(lambda: main(command), peers, targets, per=len(paths))
+
+    return run
 
 
-@pytest.mark.parametrize(
-    ("model", "size", "count"),
-    [("balanced", ORDINARY, 400), ("fast", ORDINARY, 600), ("balanced", TWELVE_MEGAPIXELS, 12)],
-    ids=["balanced-640x480", "fast-640x480", "balanced-4000x3000"],
-)
-def test_folder(race, monkeypatch, tmp_path, model, size, count):
-    folder = tmp_path / "photos"
-    folder.mkdir()
-    for number in range(count):
-        path = folder / f"{number:04d}.jpg"
-        if number < 2:
-            photo(size, number).save(path, quality=90)
-        else:
-            path.hardlink_to(folder / f"{number % 2:04d}.jpg")
-    paths = sorted(folder.iterdir())
-    arrays = [to_rgb(path) for path in paths[:2]] * (count // 2)
-    detector = Detector(model, threads=1)
-    # Loading the model is start-up, which a short run would otherwise count for too much.
-    monkeypatch.setattr("handrot.cli.detect.build_detector", lambda *_, **__: detector)
-    command = ["detect", str(folder), "-o", str(tmp_path / "out.jsonl"), "--overwrite", "--quiet"]
-    race(
-        lambda: main(command),
-        {
-            "one thread on arrays": lambda: list(map(detector.detect, arrays)),
-            "one thread on files": lambda: list(map(detector.detect, paths)),
-        },
-        targets={"one thread on arrays": 0.85 * usable_cores()} if size == ORDINARY else {},
-        per=count,
-        least_rounds=1,
-    )
+@pytest.mark.skipif(not PHOTOS.is_dir(), reason=f"no data at {DATA}; set HANDROT_DATA")
+@pytest.mark.parametrize("model", ["balanced", "fast"])
+def test_folder_of_oxford_photos(race_files, model):
+    race_files(model, find_images(PHOTOS)[::2], {ARRAYS: 0.85 * usable_cores()})
+
+
+def test_folder_of_twelve_megapixel_photos(race_files, tmp_path):
+    scene = np.asarray(Image.fromarray(draw_scene(DEMO_HANDS[:2])).resize((4000, 3000)))
+    grain = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), np.int16)  # a camera's bytes
+    photo = Image.fromarray((scene + grain).clip(0, 255).astype(np.uint8))
+    photo.save(tmp_path / "photo.jpg", quality=90)
+    race_files("balanced", [tmp_path / "photo.jpg"] * 12)
