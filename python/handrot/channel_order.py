@@ -1,74 +1,47 @@
-"""Tells an array from OpenCV (BGR) from an RGB one, by the colours of a thumbnail.
+"""Coping with a picture whose red and blue are swapped, as an array from OpenCV has them.
 
-A small network pools features of single pixels. It scores the picture as given and with red and
-blue swapped, so the two orders get opposite answers and a grey picture gets none.
+Skin is redder than it is blue, so blue hands are the sign. Blue gloves and blue light give it too,
+which is why the proposer, and not the colour, has the last word.
 """
 
-from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from safetensors.numpy import load_file
 
-SHIPPED_CLASSIFIER = Path(__file__).parent / "networks" / "weights" / "channel_order.safetensors"
-THUMBNAIL_SIDE = 32
-# The log odds needed to call a picture BGR: RGB is the documented order, and gets the doubt.
-MARGIN = 1.5
+from handrot.images import to_rgb
+from handrot.proposals import Proposals
 
-_ROWS = np.linspace(-1, 1, THUMBNAIL_SIDE - 1, dtype=np.float32).repeat(THUMBNAIL_SIDE)
-_OPPONENTS = np.array([[3, 0, -3], [-3, 6, -3]], np.float32)
-_SWAP = np.array([[-1], [1], [-1], [1], [1], [1], [1], [1]], np.float32)
+_WITNESSES = 8
+_LEAST_WARMTH, _PLAIN_WARMTH = 3, 15  # red minus blue, in grey levels
+_ENOUGH_OF_THE_EVIDENCE = 0.9
 
 
-def looks_bgr(image: np.ndarray) -> bool:
-    """Whether an (H, W, 3) uint8 array is very likely in OpenCV's channel order."""
-    return bgr_evidence(image) > MARGIN
+def swap_red_blue(rgb: np.ndarray) -> np.ndarray:
+    return to_rgb(rgb, "bgr")
 
 
-def bgr_evidence(image: np.ndarray) -> float:
-    """The log odds that an (H, W, 3) uint8 array is BGR and not RGB."""
-    features = pixel_features(thumbnail(image) / np.float32(255))
-    as_given, swapped = order_scores(both_orders(features), _weights(), np)
-    return float(swapped - as_given)
+def propose_in_better_order(
+    propose: Callable[[np.ndarray], Proposals], rgb: np.ndarray
+) -> tuple[np.ndarray, Proposals]:
+    """The picture, or a copy with red and blue swapped, and its proposals."""
+    proposals = propose(rgb)
+    if _hands_look_blue(rgb, proposals):
+        other = propose(swapped := swap_red_blue(rgb))
+        if _evidence(other) > _ENOUGH_OF_THE_EVIDENCE * _evidence(proposals):
+            return swapped, other
+    return rgb, proposals
 
 
-def thumbnail(image: np.ndarray) -> np.ndarray:
-    """(3, pixels) samples on a grid, row by row."""
-    steps = 2 * np.arange(THUMBNAIL_SIDE) + 1
-    rows, columns = (steps * side // (2 * THUMBNAIL_SIDE) for side in image.shape[:2])
-    return np.ascontiguousarray(image[rows[:, None], columns].reshape(-1, 3).T)
+def _hands_look_blue(rgb: np.ndarray, proposals: Proposals) -> bool:
+    height, width, _ = rgb.shape
+    boxes, scores = (values.numpy()[:_WITNESSES].tolist() for values in proposals)
+    total, has_colour = 0.0, False
+    for (x, y, *_), score in zip(boxes, scores, strict=True):
+        red, _, blue = rgb[int(min(max(y, 0), height - 1)), int(min(max(x, 0), width - 1))].tolist()
+        has_colour |= red != blue
+        total += score**4 * (min(max(red - blue, -_PLAIN_WARMTH), _PLAIN_WARMTH) - _LEAST_WARMTH)
+    return has_colour and total < 0
 
 
-def pixel_features(colours: np.ndarray) -> np.ndarray:
-    """(..., 8, pixels) from thumbnails in 0..1: hue and light, plain and against the picture's."""
-    own, below = colours[..., :-THUMBNAIL_SIDE], colours[..., THUMBNAIL_SIDE:]
-    light = own.mean(-2, keepdims=True)
-    mean_light = light.mean(-1, keepdims=True)
-    hue = _OPPONENTS @ np.log(own + 0.08)
-    cast = (hue * light).mean(-1, keepdims=True) / (mean_light + 1e-3)
-    contrast = 5 * np.abs(below - own).mean(-2, keepdims=True)
-    height = np.broadcast_to(_ROWS, light.shape)
-    parts = [hue, hue - cast, 2 * light - 1, 4 * (light - mean_light), contrast, height]
-    return np.concatenate(parts, -2)
-
-
-def both_orders(features: np.ndarray) -> np.ndarray:
-    return np.stack([features, features * _SWAP])
-
-
-def order_scores(features: Any, weights: Mapping[str, Any], library: Any) -> Any:
-    """How much each picture looks like RGB. `library` is numpy, or torch while training."""
-
-    def layer(name: str, inputs: Any) -> Any:
-        return (weights[f"{name}.weight"] @ inputs + weights[f"{name}.bias"][:, None]).clip(0)
-
-    pixels = layer("second", layer("first", features))
-    pooled = library.concatenate([pixels.mean(-1), library.amax(pixels, -1)], -1)
-    return (weights["last.weight"] @ layer("pooled", pooled[..., None]))[..., 0, 0]
-
-
-@cache
-def _weights() -> dict[str, np.ndarray]:
-    return load_file(SHIPPED_CLASSIFIER)
+def _evidence(proposals: Proposals) -> float:
+    return float(np.square(proposals.scores.numpy()[:_WITNESSES]).sum())

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from handrot import ops
 from handrot.backend import Search
+from handrot.channel_order import propose_in_better_order
 from handrot.geometry import envelope
 from handrot.images import Color, ImageLike, as_tensor, detached, to_rgb
 from handrot.networks import HandModel, ModelFile
@@ -61,9 +62,12 @@ class CpuBackend:
 
     def find(self, picture: np.ndarray, threshold: float) -> Refined:
         with self._running():
+            if self.proposer.directed:
+                picture, proposals = propose_in_better_order(self.proposer.propose, picture)
+            else:
+                proposals = self.proposer.propose(picture)
             # The final score is at most the root of the proposal's.
-            proposals = self.proposer.propose(picture, threshold**2)
-            return self._judge(as_tensor(picture), proposals)[0]
+            return self._judge(as_tensor(picture), proposals.at_least(threshold**2))[0]
 
     def find_many(
         self, images: Iterable[ImageLike], color: Color, threshold: float

@@ -51,6 +51,15 @@ def test_blank_pictures_have_no_hands(detectors, model, shape):
     assert len(hands) == 0 and hands.center.shape == (0, 2)
 
 
+def test_a_forgotten_bgr_gives_the_same_hands(detector):
+    photo = skimage.data.rocket().copy()
+    draw_hand(photo, (200, 200, 90, 130, 30))
+    assert_same(detector.detect(photo[..., ::-1]), detector.detect(photo))
+    frames = [photo] * 2
+    for bgr, rgb in zip(detector.track(frames, color="bgr"), detector.track(frames), strict=True):
+        assert_same(bgr, rgb)
+
+
 def test_works_after_bad_input(detector, scene):
     for bad, error in [(b"junk", ImageError), (None, TypeError), ("none.jpg", FileNotFoundError)]:
         with pytest.raises(error):

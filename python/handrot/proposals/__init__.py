@@ -12,6 +12,10 @@ class Proposals(NamedTuple):
     scores: Tensor
     """(N,) from 0 to 1."""
 
+    def at_least(self, floor: float) -> "Proposals":
+        count = np.count_nonzero(self.scores.numpy() >= floor)
+        return self if count == len(self.scores) else Proposals(*(v[:count] for v in self))
+
 
 class Proposer(Protocol):
     directed: bool

@@ -78,8 +78,8 @@ class LearnedProposer:
         boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
         squares, most = torch.from_numpy(center_squares(boxes)), self._preset.max_proposals
         kept = ops.nms(squares, torch.from_numpy(scores), PROPOSAL_OVERLAP, most).numpy()
-        kept = kept[scores[kept] >= floor]
-        return Proposals(torch.from_numpy(boxes[kept]), torch.from_numpy(scores[kept]))
+        proposals = Proposals(torch.from_numpy(boxes[kept]), torch.from_numpy(scores[kept]))
+        return proposals.at_least(floor)
 
     def _scan(
         self, rgb: np.ndarray, scale: float, is_finest: bool

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from handrot.channel_order import propose_in_better_order, swap_red_blue
 from handrot.hands import Hands
 from handrot.images import Color, ImageLike, to_rgb
 from handrot.proposals import Proposals
@@ -33,6 +34,7 @@ class Tracker:
         self._tracks: list[Track] = []
         self._identities = count(1)
         self._frame = 0
+        self._swaps_red_blue = False
         self._shape: tuple[int, ...] = ()
 
     def update(self, image: ImageLike, seconds: float | None = None, color: Color = "rgb") -> Hands:
@@ -60,7 +62,7 @@ class Tracker:
     def _look(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This frame's poses, their final scores, and their proposals' scores."""
         detector, backend = self._detector, self._detector.backend
-        picture = backend.load(rgb, "rgb")
+        rgb = swap_red_blue(rgb) if self._swaps_red_blue else rgb
         followed = [track for track in self._tracks if track.is_shown]
         for track in followed:
             track.support *= _SUPPORT_KEPT_A_FRAME
@@ -69,15 +71,29 @@ class Tracker:
         proposals = Proposals(remembered[:, :5], remembered[:, 5])
         all_is_well = followed and not any(track.missed_frames for track in followed)
         if not all_is_well or self._frame % detector.search.preset.frames_a_scan == 0:
-            fresh = backend.propose(picture, detector.threshold**2)
+            rgb, fresh = self._scan(rgb)
+            fresh = fresh.at_least(detector.threshold**2)
             proposals = Proposals(*map(torch.cat, zip(fresh, proposals, strict=True)))
-        found, sources = backend.judge(picture, proposals)
+        found, sources = backend.judge(backend.load(rgb, "rgb"), proposals)
         scores, supports = found.scores, proposals.scores.numpy()[sources]
         is_fresh = sources < len(proposals.scores) - len(followed)
         is_sure = scores >= final_scores(supports, _LEAST_SCORE_FROM_MEMORY)
         kept = (scores >= detector.threshold) & (is_fresh | is_sure)
         poses = np.column_stack([found.boxes, found.knuckle_angles]).astype(float)
         return poses[kept], scores[kept], supports[kept]
+
+    def _scan(self, rgb: np.ndarray) -> tuple[np.ndarray, Proposals]:
+        """The channel order that wins here also serves the frames up to the next scan."""
+        backend = self._detector.backend
+
+        def propose(frame: np.ndarray) -> Proposals:
+            return backend.propose(backend.load(frame, "rgb"))
+
+        if self._detector.search.proposals != "learned":
+            return rgb, propose(rgb)
+        better, proposals = propose_in_better_order(propose, rgb)
+        self._swaps_red_blue ^= better is not rgb
+        return better, proposals
 
     def _check_stillness(self, rgb: np.ndarray) -> None:
         watched = [(t, *t.reference) for t in self._tracks if t.reference is not None]
