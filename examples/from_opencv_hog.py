@@ -38,8 +38,8 @@ print("features", tuple(features.shape))
 # cv2.ml.SVM on hog.compute of each crop, your own mining loop, then hog.setSVMDetector(weights)
 detector = handrot.HogDetector.train(crops, backgrounds, mining_rounds=1, progress=False)
 
-# rects, weights = hog.detectMultiScale(scene, hitThreshold=0), with rects as x, y, w, h
-found = detector.detect(scene, threshold=0)
+# rects, weights = hog.detectMultiScale(scene, hitThreshold=0.3), with rects as x, y, w, h
+found = detector.detect(scene, threshold=0.3)
 rects = np.hstack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]])
 for rect, weight in zip(rects.round(), found.score, strict=True):
     print(f"rect {rect}, weight {weight:.2f}")
