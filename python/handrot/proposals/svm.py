@@ -17,7 +17,7 @@ from handrot.proposals.svm_features import ConvPyramid, FeatureMap, FeaturePyram
 CLUSTERS = 8
 SHIPPED_HOG_SVM = Path(__file__).parent / "weights" / "hog-svm.safetensors"
 MOST_WINDOWS = 7_000
-WINDOW_OVERLAP = 0.7
+WINDOW_OVERLAP = 0.64
 # The network moves a box onto a hand nearby, so its few windows are better spread out.
 NETWORK_OVERLAP = 0.4
 _CANDIDATES_A_WINDOW = 24

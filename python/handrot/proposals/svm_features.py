@@ -89,7 +89,7 @@ class ConvPyramid(FeaturePyramid):
     """The finest map of the learned proposer's feature pyramid, which the coarser ones feed."""
 
     stride, template_cells, box_side, steps_an_octave, margin = STRIDES[0], 5, 40, 4, 0
-    windows_to_network = 64
+    windows_to_network = 128
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -27,28 +27,28 @@ from handrot.threads import usable_threads
 COVERED_IOU = 0.5
 POSITIVE_IOU = 0.68
 NEGATIVE_IOU = 0.35
-# The cost of a misplaced example, times the mean squared distance of features from their mean.
-RELATIVE_COST = 0.5
-VALIDATION_IMAGES = 150
+VALIDATION_IMAGES = 100
 
 _VIEWS_OF_AN_IMAGE = 2
-_PEAKS_A_MAP = 8
+_NEGATIVES_A_MAP = 8
 _HELD_OUT_SHARE = 0.2
-_LOWEST_THRESHOLD_SLACK = 0.5
+_NEARLY_AS_HIGH = 0.5
+# New pictures hold harder hands than the hardest of a few hundred.
+_THRESHOLD_SLACK = 1.0
 
 
-class Recipe(NamedTuple):
-    """The first round's negatives are random, and those of later rounds are the hardest."""
+class SvmRecipe(NamedTuple):
+    """Negatives are random. Hard ones are partly unlabelled hands, and cost the SVMs recall."""
 
-    rounds: int
-    images_a_round: int
-    positives_a_round: int
-    negatives_a_round: int
+    images: int
+    positives: int
+    negatives: int
+    relative_cost: float
+    """The SVM's cost, times the features' mean squared distance from their mean."""
 
 
-CONV_RECIPE = Recipe(rounds=3, images_a_round=200, positives_a_round=2000, negatives_a_round=4000)
-# Linear HOG templates cannot part hands from hard negatives, and lose their way if made to try.
-HOG_RECIPE = Recipe(rounds=1, images_a_round=1200, positives_a_round=6000, negatives_a_round=9000)
+CONV_RECIPE = SvmRecipe(images=450, positives=4000, negatives=9000, relative_cost=0.3)
+HOG_RECIPE = SvmRecipe(images=1200, positives=6000, negatives=9000, relative_cost=0.5)
 
 
 class _Labelled(NamedTuple):
@@ -89,7 +89,7 @@ def fit_bank(
     features: FeaturePyramid,
     training: Sequence[Sample],
     validation: Sequence[Sample] | None,
-    recipe: Recipe,
+    recipe: SvmRecipe,
     seed: int,
     progress: bool,
 ) -> SvmBank:
@@ -100,8 +100,8 @@ def fit_bank(
         held_out = min(int(len(training) * _HELD_OUT_SHARE), VALIDATION_IMAGES)
         training, validation = training[held_out:], training[:held_out] or training
     validation = _shuffled_with_hands(validation, rng)[:VALIDATION_IMAGES]
-    views = min(recipe.images_a_round, _VIEWS_OF_AN_IMAGE * max(len(training), 4))
-    total = recipe.rounds * views + 2 * len(validation)
+    views = min(recipe.images, _VIEWS_OF_AN_IMAGE * max(len(training), 4))
+    total = views + 2 * len(validation)
     with tqdm(desc="Fitting SVM proposals", total=total, unit="image", disable=not progress) as bar:
 
         def read(samples: Sequence[Sample], mirror: bool = False) -> Iterator[_Labelled]:
@@ -109,10 +109,11 @@ def fit_bank(
                 yield _read(sample, mirror and rng.random() < 0.5)
                 bar.update()
 
-        fitter = _Fitter(features, aspect_clusters(training, features.box_side), recipe, rng)
-        for first in range(0, recipe.rounds * views, views):
-            chosen = [training[index % len(training)] for index in range(first, first + views)]
-            bank = fitter.learn(read(chosen, mirror=True), views)
+        box_sizes = aspect_clusters(training, features.box_side)
+        images = read([training[index % len(training)] for index in range(views)], mirror=True)
+        a_map = max(_NEGATIVES_A_MAP, recipe.negatives // 4 // views)
+        examples = _examples(features, box_sizes, images, recipe.negatives, a_map, rng)
+        bank = _fit_templates(examples, box_sizes, recipe, rng)
         bank = _calibrated(bank, features, read(validation))
         return replace(bank, thresholds=_covering_thresholds(bank, features, read(validation)))
 
@@ -129,78 +130,67 @@ def aspect_clusters(samples: Sequence[Sample], side: float) -> np.ndarray:
     return side * np.exp(np.outer(centers, [0.5, -0.5]))
 
 
-class _Fitter:
-    """Each round takes positives and negatives from new images, and refits on all so far."""
+def _examples(
+    features: FeaturePyramid,
+    box_sizes: np.ndarray,
+    images: Iterator[_Labelled],
+    negatives: int,
+    negatives_a_map: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each cluster's positive and negative windows, cut from the pyramid that detection scans."""
+    hands: list[list[np.ndarray]] = [[] for _ in range(CLUSTERS)]
+    backgrounds: list[HardestWindows] = []
+    for image in images:
+        for level in features.maps(image.rgb, _first_scale(features, image, rng)):
+            values = level.values.numpy()[0]
+            shape = (len(values), features.template_cells, features.template_cells)
+            backgrounds = backgrounds or [HardestWindows(negatives, shape) for _ in hands]
+            overlaps = _overlaps(level, features.template_cells, box_sizes, image.xyxy)
+            # The hardest by random scores are a random choice.
+            scores = rng.random(overlaps.shape[1:], np.float32)
+            scores[overlaps.max(0) > NEGATIVE_IOU] = -np.inf
+            for cluster, background in enumerate(backgrounds):
+                background.offer(values, scores[cluster], negatives_a_map)
+                rows, columns = _best_windows(overlaps[~image.doubtful, cluster])
+                hands[cluster].append(cut_windows(values, rows, columns, shape))
+    if not backgrounds:
+        raise ValueError("the images are too small to fit SVM proposals on")
+    for parts, background in zip(hands, backgrounds, strict=True):
+        yield rng.permutation(np.concatenate(parts)), background.take()
 
-    def __init__(
-        self,
-        features: FeaturePyramid,
-        box_sizes: np.ndarray,
-        recipe: Recipe,
-        rng: np.random.Generator,
-    ) -> None:
-        self._features, self._box_sizes, self._rng = features, box_sizes, rng
-        self._recipe = recipe
-        self._svms: list[LinearSvm] = []
-        self._bank: SvmBank | None = None
-        self._cost = 0.0
 
-    def learn(self, images: Iterator[_Labelled], count: int) -> SvmBank:
-        positives, negatives = self._collect(images, count)
-        shape, recipe = negatives[0].shape[1:], self._recipe
-        if not self._svms:
-            capacity = recipe.rounds * (recipe.positives_a_round + recipe.negatives_a_round)
-            self._svms = [LinearSvm(math.prod(shape), capacity, self._rng) for _ in positives]
-            spread = np.concatenate([positives[0], negatives[0]]).var(0).sum()
-            self._cost = RELATIVE_COST / max(float(spread), 1e-6)
-        for svm, hands, background in zip(self._svms, positives, negatives, strict=True):
-            svm.add(hands[: recipe.positives_a_round], positive=True, cost=self._cost)
-            svm.add(background, positive=False, cost=self._cost)
-        weights, bias = zip(*(svm.fit() for svm in self._svms), strict=True)
-        self._bank = SvmBank(
-            torch.from_numpy(np.stack(weights)).view(CLUSTERS, *shape),
-            torch.tensor(bias, dtype=torch.float32),
-            torch.tensor(self._box_sizes, dtype=torch.float32),
-            thresholds=torch.full((CLUSTERS,), -torch.inf),
-            size_prior=torch.tensor(0.0),
-        )
-        return self._bank
+def _first_scale(features: FeaturePyramid, image: _Labelled, rng: np.random.Generator) -> float:
+    """Levels finer than the smallest hand needs are the costliest, and are left out."""
+    smallest = np.sqrt((image.xyxy[:, 2:] - image.xyxy[:, :2]).prod(1)[~image.doubtful].min())
+    scale = min(features.box_side / smallest, features.first_scale(*image.rgb.shape[:2]))
+    return scale * 2 ** (rng.random() / features.steps_an_octave)
 
-    def _collect(
-        self, images: Iterator[_Labelled], count: int
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        positives: list[list[np.ndarray]] = [[] for _ in range(CLUSTERS)]
-        wanted = self._recipe.negatives_a_round
-        hardest: list[HardestWindows] = []
-        for image in images:
-            for features in self._features.maps(image.rgb, self._first_scale(image)):
-                values = features.values.numpy()[0]
-                shape = (len(values), *[self._features.template_cells] * 2)
-                hardest = hardest or [HardestWindows(wanted, shape) for _ in positives]
-                overlaps = _overlaps(features, shape[1], self._box_sizes, image.xyxy)
-                scores = self._scores(features, overlaps.shape[2:])
-                scores[overlaps.max(0) > NEGATIVE_IOU] = -np.inf
-                for cluster, windows in enumerate(hardest):
-                    windows.offer(values, scores[cluster], max(_PEAKS_A_MAP, wanted // 4 // count))
-                    rows, columns = _best_windows(overlaps[~image.doubtful, cluster])
-                    positives[cluster].append(cut_windows(values, rows, columns, shape))
-        if not hardest:
-            raise ValueError("the images are too small to fit SVM proposals on")
-        shuffled = [self._rng.permutation(np.concatenate(parts)) for parts in positives]
-        return shuffled, [windows.take() for windows in hardest]
 
-    def _scores(self, features: FeatureMap, windows: tuple[int, ...]) -> np.ndarray:
-        """Before the first fit, random scores make the hardest negatives a random choice."""
-        if self._bank is None:
-            return self._rng.random((CLUSTERS, *windows), np.float32)
-        return self._bank.logits(features)
-
-    def _first_scale(self, image: _Labelled) -> float:
-        """Levels finer than the smallest hand needs are the costliest, and are left out."""
-        smallest = np.sqrt((image.xyxy[:, 2:] - image.xyxy[:, :2]).prod(1)[~image.doubtful].min())
-        needed = self._features.box_side / smallest
-        scale = min(needed, self._features.first_scale(*image.rgb.shape[:2]))
-        return scale * 2 ** (self._rng.random() / self._features.steps_an_octave)
+def _fit_templates(
+    examples: Iterator[tuple[np.ndarray, np.ndarray]],
+    box_sizes: np.ndarray,
+    recipe: SvmRecipe,
+    rng: np.random.Generator,
+) -> SvmBank:
+    weights, biases = [], []
+    for hands, background in examples:
+        hands, shape = hands[: recipe.positives], hands.shape[1:]
+        spread = np.concatenate([hands[:500], background[::8]]).var(0).sum()
+        cost = recipe.relative_cost / max(float(spread), 1e-6)
+        svm = LinearSvm(math.prod(shape), len(hands) + len(background), rng)
+        svm.add(hands, positive=True, cost=cost)
+        svm.add(background, positive=False, cost=cost)
+        template, bias = svm.fit()
+        weights.append(template.reshape(shape))
+        biases.append(bias)
+    return SvmBank(
+        torch.from_numpy(np.stack(weights)),
+        torch.tensor(biases, dtype=torch.float32),
+        torch.tensor(box_sizes, dtype=torch.float32),
+        thresholds=torch.full((CLUSTERS,), -torch.inf),
+        size_prior=torch.tensor(0.0),
+    )
 
 
 def _overlaps(
@@ -278,9 +268,9 @@ def _covering_thresholds(
     best = np.concatenate(covers)
     # A hand counts for each template that covers it nearly as well as any, so that none is left
     # with only a few hands to set its threshold by.
-    counted = best >= best.max(1, keepdims=True) - _LOWEST_THRESHOLD_SLACK
+    counted = best >= best.max(1, keepdims=True) - _NEARLY_AS_HIGH
     lowest = best.min(0, where=counted, initial=0)
-    return torch.from_numpy(lowest - _LOWEST_THRESHOLD_SLACK)
+    return torch.from_numpy(lowest - _THRESHOLD_SLACK)
 
 
 def _shuffled_with_hands(samples: Sequence[Sample], rng: np.random.Generator) -> list[Sample]:
