@@ -15,7 +15,7 @@ from handrot.images import Color, ImageLike, to_rgb
 SUPPRESSION_IOU = 0.3
 SUPPORT_IOU = 0.4
 SUPPORT_SOFTNESS = 0.25
-_OBJECTS_AT_ONCE = 256
+_OBJECTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,27 +52,41 @@ def merge_windows(xyxy: np.ndarray, scores: np.ndarray) -> Objects:
     """
     if not len(scores):
         return Objects(xyxy, scores)
-    windows, margins = torch.from_numpy(xyxy), torch.from_numpy(scores)
-    kept = ops.nms(windows, margins, SUPPRESSION_IOU)
-    supported = torch.cat(
-        [_support(windows, margins, part) for part in kept.split(_OBJECTS_AT_ONCE)]
-    )
-    order = supported.argsort(descending=True, stable=True)
-    objects = Objects(windows[kept[order]].numpy(), supported[order].numpy())
+    kept = ops.nms(torch.from_numpy(xyxy), torch.from_numpy(scores), SUPPRESSION_IOU).numpy()
+    supported = np.empty(len(kept), np.float32)
+    for group, near in _neighbourhoods(xyxy[kept], xyxy):
+        iou = box_iou(torch.from_numpy(xyxy[kept[group], None]), torch.from_numpy(xyxy[near]))
+        votes = torch.from_numpy(scores[near] / SUPPORT_SOFTNESS).where(iou > SUPPORT_IOU, -np.inf)
+        supported[group] = votes.logsumexp(1).numpy() * SUPPORT_SOFTNESS
+    order = np.argsort(-supported, kind="stable")
+    objects = Objects(xyxy[kept[order]], supported[order])
     return objects[_outside_better_boxes(objects.xyxy)]
 
 
-def _support(windows: torch.Tensor, margins: torch.Tensor, kept: torch.Tensor) -> torch.Tensor:
-    agrees = box_iou(windows[kept, None], windows) > SUPPORT_IOU
-    return margins.div(SUPPORT_SOFTNESS).where(agrees, -torch.inf).logsumexp(1) * SUPPORT_SOFTNESS
+def _neighbourhoods(boxes: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Indices of groups of boxes, each with those of the others whose centre is level with it."""
+    heights = (others[:, 1] + others[:, 3]) / 2
+    downwards = np.argsort(heights, kind="stable")
+    heights = heights[downwards]
+    order = np.lexsort([boxes[:, 1], np.log2(boxes[:, 3] - boxes[:, 1]).astype(int)])
+    for first in range(0, len(order), _OBJECTS_AT_ONCE):
+        group = order[first : first + _OBJECTS_AT_ONCE]
+        reach = (boxes[group, 3] - boxes[group, 1]).max() / 2
+        span = boxes[group, 1].min() - reach, boxes[group, 3].max() + reach
+        yield group, downwards[slice(*np.searchsorted(heights, span))]
 
 
 def _outside_better_boxes(xyxy: np.ndarray) -> np.ndarray:
     """Drops a box whose centre lies in a better one: a part of an object can look like one."""
-    x, y = (xyxy[:, :2] + xyxy[:, 2:]).T / 2
+    centers = (xyxy[:, :2] + xyxy[:, 2:]) / 2
+    pairs = []
+    for group, near in _neighbourhoods(xyxy, xyxy):
+        (x, y), (left, top, right, bottom) = centers[near].T, xyxy[group].T[..., None]
+        inside = (x >= left) & (x <= right) & (y >= top) & (y <= bottom) & (near > group[:, None])
+        better, worse = inside.nonzero()
+        pairs += zip(group[better].tolist(), near[worse].tolist(), strict=True)
     kept = np.ones(len(xyxy), bool)
-    for index, (left, top, right, bottom) in enumerate(xyxy.tolist()):
-        if kept[index]:
-            outside = (x < left) | (x > right) | (y < top) | (y > bottom)
-            kept[index + 1 :] &= outside[index + 1 :]
+    for better_box, worse_box in sorted(pairs):
+        if kept[better_box]:
+            kept[worse_box] = False
     return kept
