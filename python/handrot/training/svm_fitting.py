@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 from tqdm import tqdm
 
 from handrot import geometry
@@ -34,7 +35,7 @@ _NEGATIVES_A_MAP = 8
 _HELD_OUT_SHARE = 0.2
 _NEARLY_AS_HIGH = 0.5
 # New pictures hold harder hands than the hardest of a few hundred.
-_THRESHOLD_SLACK = 1.0
+_THRESHOLD_SLACK = 2.0
 
 
 class SvmRecipe(NamedTuple):
@@ -228,7 +229,7 @@ def _calibrated(bank: SvmBank, features: FeaturePyramid, images: Iterator[_Label
         log_size = (geometry.side_of(boxes) / features.box_side).log()
         rows.append(torch.stack([scores.logit(1e-6), log_size, torch.ones(len(boxes))], 1))
         hits.append(iou.amax(1) >= COVERED_IOU)
-    slope, size_prior, offset = _balanced_logistic(torch.cat(rows).double(), torch.cat(hits))
+    slope, size_prior, offset = balanced_logistic(torch.cat(rows).numpy(), torch.cat(hits).numpy())
     return replace(
         bank,
         weights=bank.weights * slope,
@@ -237,17 +238,16 @@ def _calibrated(bank: SvmBank, features: FeaturePyramid, images: Iterator[_Label
     )
 
 
-def _balanced_logistic(rows: torch.Tensor, hits: torch.Tensor) -> list[float]:
-    """Newton's method, drawn towards the plain margin so that a handful of hands is enough."""
-    prior = rows.new_tensor([2.0, 0.0, 0.0])
-    weight = torch.where(hits, 1.0, hits.sum() / (~hits).sum().clamp(min=1))
-    solution = prior.clone()
-    for _ in range(40):
-        chance = (rows @ solution).sigmoid()
-        gradient = rows.T @ (weight * (chance - hits.double())) + solution - prior
-        curvature = (rows.T * (weight * chance * (1 - chance))) @ rows + torch.eye(3)
-        solution -= 0.5 * torch.linalg.solve(curvature, gradient)
-    return [max(float(solution[0]), 0.5), *solution[1:].tolist()]
+def balanced_logistic(rows: np.ndarray, hits: np.ndarray) -> list[float]:
+    """Logistic regression, drawn towards the plain margin so that a handful of hands is enough."""
+    prior = np.array([2.0, 0, 0])
+    weights, signs = np.where(hits, 1, hits.sum() / max((~hits).sum(), 1)), np.where(hits, 1, -1)
+
+    def loss(solution: np.ndarray) -> float:
+        misfit = weights @ np.logaddexp(0, -signs * (rows @ solution))
+        return misfit + np.square(solution - prior).sum() / 2
+
+    return minimize(loss, prior, bounds=[(0.5, None), (None, None), (None, None)]).x.tolist()
 
 
 def _covering_thresholds(
@@ -270,6 +270,7 @@ def _covering_thresholds(
     # with only a few hands to set its threshold by.
     counted = best >= best.max(1, keepdims=True) - _NEARLY_AS_HIGH
     lowest = best.min(0, where=counted, initial=0)
+    lowest[lowest == 0] = lowest.min()  # a rare shape may have had no hard hand
     return torch.from_numpy(lowest - _THRESHOLD_SLACK)
 
 
