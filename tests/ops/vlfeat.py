@@ -13,7 +13,10 @@ def library():
     path = ctypes.util.find_library("vl")
     if path is None:
         return None
-    vl = ctypes.CDLL(path)
+    try:
+        vl = ctypes.CDLL(path)
+    except OSError:  # Under an emulator, the library found is the host's.
+        return None
     vl.vl_hog_new.argtypes = [c_int, c_size_t, c_int]
     vl.vl_hog_new.restype = c_void_p
     vl.vl_hog_put_image.argtypes = [c_void_p, c_void_p, *[c_size_t] * 4]
