@@ -15,7 +15,7 @@ try:
     import pyarrow as pa
     import ray.data
 except ImportError as error:
-    raise ImportError('handrot.cluster needs Ray: pip install "handrot[ray]"') from error
+    raise ImportError("handrot.cluster needs Ray: install handrot with its 'ray' extra") from error
 
 _NUMBERS = pa.list_(pa.float64())
 _HAND = pa.struct(
