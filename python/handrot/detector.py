@@ -55,7 +55,8 @@ class Detector:
         if isinstance(model, str) and model in PRESETS:
             if preset not in (None, model):
                 raise ValueError(f"preset={preset!r} is for a trained model, not for {model!r}")
-            model, preset = SHIPPED_MODEL, model
+            preset = model
+            model = SHIPPED_MODEL
         self._preset_name = preset or "balanced"
         _check_choice("preset", self._preset_name, PRESETS)
         _check_choice("proposals", proposals, PROPOSALS)

@@ -82,10 +82,13 @@ class Hands:
         return np.size(self.score)
 
     def __getitem__(self, index: Any) -> "Hands":
-        if np.ndim(self.score) == 0:
-            return self._with_first_axis()[index]
-        fields = {name: getattr(self, name) for name in _PER_HAND}
-        return replace(self, **{k: v[index] for k, v in fields.items() if v is not None})
+        is_one = np.ndim(self.score) == 0
+        selected: dict[str, Any] = {
+            name: (np.asarray(values)[None] if is_one else values)[index]
+            for name in _PER_HAND
+            if (values := getattr(self, name)) is not None
+        }
+        return replace(self, **selected)
 
     def __iter__(self) -> Iterator["Hands"]:
         return (self[index] for index in range(len(self)))
@@ -185,7 +188,3 @@ class Hands:
         from handrot.formats import to_torchvision
 
         return to_torchvision(self[:], canvas_size)
-
-    def _with_first_axis(self) -> "Hands":
-        fields = {name: getattr(self, name) for name in _PER_HAND}
-        return replace(self, **{k: np.asarray(v)[None] for k, v in fields.items() if v is not None})

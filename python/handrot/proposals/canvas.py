@@ -27,7 +27,7 @@ def oversampling(scale: float) -> int:
 
 def scaled_canvas(rgb: np.ndarray, scale: float) -> np.ndarray:
     """The resized picture at the top left of a grey canvas whose sides are multiples of 32."""
-    height, width = scaled_size(*rgb.shape[:2], scale)
+    height, width = scaled_size(rgb.shape[0], rgb.shape[1], scale)
     # Bilinear sampling to a multiple of the size, then exact halvings, keeps aliasing low at a
     # cost that does not grow with the photo; INTER_AREA at an odd ratio is ten times slower.
     for multiple in (4, 2):

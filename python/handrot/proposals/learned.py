@@ -72,7 +72,7 @@ class LearnedProposer:
         self._preset, self._min_hand_size = preset, min_hand_size
 
     def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
-        scales = self._preset.scales(*rgb.shape[:2], self._min_hand_size)
+        scales = self._preset.scales(rgb.shape[0], rgb.shape[1], self._min_hand_size)
         parts = [part for scale in scales for part in self._scan(rgb, scale, scale == scales[0])]
         outputs, anchors = map(np.concatenate, zip(*parts, strict=True))
         boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])

@@ -102,8 +102,9 @@ class _Builder:
             return self.stem(layer)
         conv = layer.module
         assert isinstance(conv, nn.Conv2d)
+        source, (weights, biases, gains) = self.names[layer.inputs[0]], self.rounded(layer)
         how = {"strides": conv.stride, "pads": [*conv.padding] * 2, "group": conv.groups}
-        return self.integer_conv(layer, self.names[layer.inputs[0]], *self.rounded(layer), **how)
+        return self.integer_conv(layer, source, weights, biases, gains, **how)
 
     def stem(self, layer: Layer) -> str:
         """The first 3x3 convolution of stride 2, on four pixels at a time.
