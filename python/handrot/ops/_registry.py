@@ -83,7 +83,10 @@ def _is_differentiated(arguments: tuple[Any, ...]) -> bool:
     """Whether autograd, in either direction, may be following one of the arguments."""
     if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
         return True
+    if not torch.is_grad_enabled():
+        return False
+    for argument in arguments:
+        if getattr(argument, "requires_grad", False):
+            return True
     # Under `vmap`, tensors hide whether they require a gradient.
-    return torch.is_grad_enabled() and (
-        torch._C._any_requires_grad(*arguments) or torch._C._are_functorch_transforms_active()
-    )
+    return torch._C._are_functorch_transforms_active()
