@@ -26,8 +26,10 @@ def scan_densely(levels: Iterable[Level], template: Template, floor: float) -> n
         rows, columns = find_peaks(scores, floor)
         if len(rows):
             corners = np.column_stack([columns, rows]) * template.cell_size
-            found.append(_placed(level, corners, template))
-            found[-1][:, 3] = scores[rows, columns]
+            windows = np.full((len(rows), 4), level.scale)
+            windows[:, :2] = level.to_image(corners + np.divide(template.window, 2))
+            windows[:, 3] = scores[rows, columns]
+            found.append(windows)
     return np.concatenate(found)
 
 
@@ -38,21 +40,24 @@ def scan_cascade(
     coarse, middle, fine = templates
     spare = PATCH_SPARE_CELLS * fine.cell_size
     patch_size = np.add(fine.window, 2 * spare)
-    found, patches = [], []
-    for level, peaks in _survivors(levels, coarse, middle, steps):
-        last_corner = level.pixels.shape[::-1] - patch_size
-        corners = np.minimum(peaks[:, :2].astype(int) * middle.cell_size - spare, last_corner)
-        np.maximum(corners, 0, out=corners)
-        patches.append(cut_windows(level.pixels, corners[:, 1], corners[:, 0], patch_size[::-1]))
-        found.append(_placed(level, corners + spare, fine))
-        found[-1][:, 3] = peaks[:, 2]
-    if not found:
+    survivors = list(_survivors(levels, coarse, middle, steps))
+    if not survivors:
         return np.empty((0, 4))
-    windows = np.concatenate(found)
+    # One pass of arithmetic for all levels: most have too few peaks to be worth their own.
+    counts = [len(peaks) for _, peaks in survivors]
+    peaks = np.concatenate([peaks for _, peaks in survivors])
+    sizes = np.repeat([level.pixels.shape[::-1] for level, _ in survivors], counts, 0)
+    corners = (peaks[:, :2].astype(int) * middle.cell_size - spare).clip(0, sizes - patch_size)
+    shape = tuple(patch_size[::-1].tolist())
+    patches = [
+        cut_windows(level.pixels, part[:, 1], part[:, 0], shape)
+        for (level, _), part in zip(survivors, np.split(corners, np.cumsum(counts)), strict=False)
+    ]
     shifts, scores = _best_in_patches(np.concatenate(patches), fine)
-    windows[:, :2] += shifts / windows[:, 2:3]
-    windows[:, 3] = MIDDLE_STAGE_SHARE * windows[:, 3] + (1 - MIDDLE_STAGE_SHARE) * scores
-    return windows[windows[:, 3] >= floor]
+    scales = np.repeat([level.scale for level, _ in survivors], counts)
+    centers = (corners + patch_size / 2 + shifts - levels[0].margin) / scales[:, None]
+    scores = MIDDLE_STAGE_SHARE * peaks[:, 2] + (1 - MIDDLE_STAGE_SHARE) * scores
+    return np.column_stack([centers, scales, scores])[scores >= floor]
 
 
 def _survivors(
@@ -93,9 +98,3 @@ def _best_in_patches(patches: np.ndarray, template: Template) -> tuple[np.ndarra
     scores = torch.cat(parts).numpy().reshape(-1, 9)
     rows, columns = np.divmod(scores.argmax(1), 3)
     return (np.column_stack([columns, rows]) - 1) * template.cell_size, scores.max(1)
-
-
-def _placed(level: Level, corners: np.ndarray, template: Template) -> np.ndarray:
-    windows = np.full((len(corners), 4), level.scale)
-    windows[:, :2] = level.to_image(corners + np.divide(template.window, 2))
-    return windows
