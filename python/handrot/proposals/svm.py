@@ -95,7 +95,8 @@ class SvmProposer:
         least = self._bank.thresholds.numpy()[:, None, None]
         sizes = self._bank.box_sizes.numpy()
         found = np.empty((0, 5), np.float32)
-        first_scale = self._features.first_scale(*rgb.shape[:2], self._min_hand_size)
+        height, width = rgb.shape[:2]
+        first_scale = self._features.first_scale(height, width, self._min_hand_size)
         for features in self._features.maps(rgb, first_scale):
             logits = self._bank.logits(features)
             passes = logits >= least

@@ -79,7 +79,7 @@ def _neighbourhoods(boxes: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.
 def _outside_better_boxes(xyxy: np.ndarray) -> np.ndarray:
     """Drops a box whose centre lies in a better one: a part of an object can look like one."""
     centers = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     for group, near in _neighbourhoods(xyxy, xyxy):
         (x, y), (left, top, right, bottom) = centers[near].T, xyxy[group].T[..., None]
         inside = (x >= left) & (x <= right) & (y >= top) & (y <= bottom) & (near > group[:, None])

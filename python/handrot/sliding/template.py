@@ -65,7 +65,7 @@ def check_stages(templates: tuple[Template, ...], object_size: tuple[float, floa
 def write_templates(
     path: str | os.PathLike, templates: tuple[Template, ...], object_size: tuple[float, float]
 ) -> None:
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for index, template in enumerate(templates):
         tensors |= {f"{index}.weights": template.weights, f"{index}.bias": template.bias}
     stages = [{"cell_size": each.cell_size, "threshold": each.threshold} for each in templates]

@@ -162,7 +162,7 @@ class Trainer:
 
         # Each round sees the scenes at new scales and turned another way, which gives new windows.
         for scene in self._some_scenes():
-            turned = np.rot90(scene[:, :: self.rng.choice([1, -1])], self.rng.integers(4))
+            turned = np.rot90(scene[:, :: self.rng.choice([1, -1])], int(self.rng.integers(4)))
             mine(np.ascontiguousarray(turned), 2 ** self.rng.uniform(0, 0.5))
         # Scenes without the object never show its parts, which a scan meets on every large one.
         least, most = _PART_ENLARGEMENTS
