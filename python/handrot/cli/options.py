@@ -18,9 +18,8 @@ def add_detector_options(
     group.add_argument(
         "--preset", help="with a model path: run it as fast, balanced (the default) or accurate"
     )
-    group.add_argument(
-        "--proposals", choices=PROPOSALS, **{"default": "learned"} | proposals_option
-    )
+    proposals_option.setdefault("default", "learned")
+    group.add_argument("--proposals", choices=PROPOSALS, **proposals_option)
     group.add_argument(
         "--threshold", type=float, default=threshold, help="lowest score kept (%(default)s)"
     )
