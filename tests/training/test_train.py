@@ -76,7 +76,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
 
     assert main([*words, "--seed", "1"]) == 1
     assert "seed was 0, and is now 1" in capsys.readouterr().err
-    assert main(words) == 0
+    assert main([*words, "--overwrite"]) == 0
     assert "resuming at step" in capsys.readouterr().err and not checkpoint.exists()
     train([samples], whole, TOY, device="cpu", progress=False)
     torch.testing.assert_close(

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add("--workers", type=int, metavar="N", help="processes that make scenes")
     add("--checkpoint-seconds", type=float, default=60, metavar="S", help="default: %(default)s")
-    add("--overwrite", action="store_true", help="replace the model; do not resume")
+    add("--overwrite", action="store_true", help="replace the model, or another run's checkpoint")
     add("-q", "--quiet", action="store_true", help="show no progress")
 
     add = parser.add_argument_group("recipe (the defaults depend on --imagenet)").add_argument

@@ -33,10 +33,12 @@ def window_drift(outputs: Tensor, taught: Tensor) -> Tensor:
 
 
 def _in_patch_frame(answers: Answers) -> Tensor:
-    """All but the score and the knuckle axis, which a starting model may never have learnt."""
+    """Every output but the score, weighted as the losses weigh them."""
     frame, outputs = functional.normalize(answers.frame, dim=1), answers.outputs
-    offset, direction = rotate(outputs[:, 1:3], frame), rotate(outputs[:, 5:7], frame)
-    return torch.cat([2 * offset, outputs[:, 3:5], 1.5 * direction, 0.7 * answers.direction], 1)
+    offset, direction, knuckle = (rotate(outputs[:, n : n + 2], frame) for n in (1, 5, 7))
+    return torch.cat(
+        [2 * offset, outputs[:, 3:5], 1.5 * direction, knuckle, 0.7 * answers.direction], 1
+    )
 
 
 def patch_drift(answers: Answers, taught: Answers) -> Tensor:

@@ -150,7 +150,8 @@ def compare(
     steps = _training_patches(model, training, recipe, ranks, workers)
     for step, examples in enumerate(tqdm(steps, "training", recipe.steps)):
         for contestant in contestants:
-            contestant.learn(*examples[contestant.turned], step)
+            pixels, patches = examples[contestant.turned]
+            contestant.learn(pixels, patches, step)
 
     backend = Detector(detector_model).backend
     found: list[list[Hands]] = [[] for _ in contestants]
@@ -159,13 +160,13 @@ def compare(
         proposals = backend.propose(backend.load(rgb, "rgb")).boxes.to(ranks.device)
         image, truth = as_tensor(rgb).to(ranks.device), _true_degrees(proposals, sample)
         boxes = {True: proposals, False: _unturned(proposals)}
-        pixels = {
+        views = {
             turned: ops.upright_patches(image, patch_boxes(own), PATCH_SIZE) / 255
             for turned, own in boxes.items()
         }
         for contestant, hands in zip(contestants, found, strict=True):
             hands.append(
-                contestant.judge(pixels[contestant.turned], boxes[contestant.turned], truth)
+                contestant.judge(views[contestant.turned], boxes[contestant.turned], truth)
             )
     return {
         (contestant.name, contestant.turned): evaluate(test, hands).figures()

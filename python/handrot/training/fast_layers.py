@@ -25,7 +25,7 @@ class _FixedDepthwise(torch.autograd.Function):
         )
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         kernel, stride = context.kernel.to(gradient.dtype).flip(2, 3), context.stride
         if stride > 1:
             spread = torch.empty(

@@ -34,7 +34,7 @@ class KnuckleLabeller:
         try:
             from ai_edge_litert.interpreter import Interpreter
         except ImportError as error:
-            raise ImportError("knuckle labels need: pip install 'handrot[knuckles]'") from error
+            raise ImportError("knuckle labels need: pip install ai-edge-litert") from error
 
         self._lock = threading.Lock()
         self._model = Interpreter(model_path=str(landmark_model), num_threads=1)

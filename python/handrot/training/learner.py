@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -98,7 +99,7 @@ class Learner:
         self.model.load_state_dict(section(tensors, "model"))
         self.average.load_state_dict(section(tensors, "average"))
         parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
-        saved = self.optimiser.state_dict() | {"state": {}}
+        saved: dict[str, Any] = self.optimiser.state_dict() | {"state": {}}
         for key, value in section(tensors, "optimiser").items():
             index, name = key.split("/")
             # The fused step needs moments laid out in memory as their parameter is.

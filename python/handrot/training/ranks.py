@@ -42,7 +42,7 @@ def join_ranks(device_name: str | None) -> Iterator[Ranks]:
         raise ValueError(f"the device is cpu, cuda or cuda:N, got {name!r}")
     device = torch.device(kind)
     if kind == "cuda":
-        device = torch.device(kind, int(number or os.environ.get("LOCAL_RANK", 0)))
+        device = torch.device(kind, int(number or os.environ.get("LOCAL_RANK", "0")))
         if device.index >= torch.cuda.device_count():
             raise ValueError(f"{device} is not there: torch sees {torch.cuda.device_count()} GPUs")
         torch.cuda.set_device(device)

@@ -1,11 +1,10 @@
 """A training run from start or checkpoint to its last step, with mining and validation."""
 
-import hashlib
 import json
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -66,22 +65,19 @@ class Run:
         examples: Sequence[Example],
         validation: Sequence[Sample],
         recipe: Recipe,
+        settings: dict[str, Any],
         files: RunFiles,
         ranks: Ranks,
         progress: bool,
     ) -> None:
         self.examples, self.validation, self.recipe = examples, validation, recipe
         self.files, self.ranks, self.progress = files, ranks, progress and ranks.is_first
-        self.settings = _settings(model, examples, recipe)
+        self.settings = settings
         self.learner = Learner(model, recipe, ranks, teacher)
         self.history: list[dict[str, float]] = []
         self.false_alarms: list[list[float]] = []
 
-    def resume(self) -> None:
-        """Only the first rank needs to see the checkpoint."""
-        own = Checkpoint.read(self.files.checkpoint, self.settings) if self.ranks.is_first else None
-        checkpoint = self.ranks.gather(own)[0]
-        assert checkpoint is not None
+    def resume(self, checkpoint: Checkpoint) -> None:
         self.learner.restore(checkpoint.tensors)
         self.history, self.false_alarms = checkpoint.history, checkpoint.false_alarms
         self.say(f"resuming at step {self.learner.step} of {self.recipe.steps}")
@@ -159,13 +155,3 @@ class Run:
         found = [row for part in parts for row in part]
         self.false_alarms += found
         self.say(f"step {step}: mined {len(found)} false alarms in {len(indices)} images")
-
-
-def _settings(model: HandModel, examples: Sequence[Example], recipe: Recipe) -> dict[str, Any]:
-    """Folders may move between a kill and the resumption; names, labels and weights may not."""
-    digest = hashlib.sha256()
-    for example in examples:
-        digest.update(ascii((example.image.name, example.weight)).encode())
-        digest.update(example.targets.tobytes())
-    data = f"{len(examples)} images ({digest.hexdigest()[:12]})"
-    return asdict(recipe) | asdict(model.architecture) | {"the training data": data}

@@ -1,9 +1,13 @@
 """From labelled datasets to a model file that `Detector` runs."""
 
+import copy
+import hashlib
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -13,10 +17,12 @@ from handrot.formats import Sample
 from handrot.images import to_rgb
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
 from handrot.networks.export import export_model
+from handrot.training.checkpoint import Checkpoint
 from handrot.training.examples import weighted_examples
 from handrot.training.ranks import Ranks, join_ranks
 from handrot.training.recipe import Recipe
 from handrot.training.run import Run, RunFiles, describe, measure
+from handrot.training.scenes import Example
 from handrot.training.svm_fitting import refit_conv_svm
 
 Start = str | os.PathLike | Architecture
@@ -47,7 +53,7 @@ def train(
         weights: each dataset's share of the scenes. By default every image counts the same.
         device: "cpu", "cuda" or "cuda:N". The default is a GPU where there is one.
         workers: processes that make scenes. By default none on a CPU, and the cores on a GPU.
-        overwrite: replace an existing model, and start again instead of resuming.
+        overwrite: replace an existing model, or the checkpoint of a different run.
     """
     if recipe is None:
         recipe = Recipe.from_imagenet(start.trunk) if isinstance(start, Architecture) else Recipe()
@@ -56,14 +62,19 @@ def train(
     with join_ranks(device) as ranks, torch.random.fork_rng([]):
         if recipe.batch_size % ranks.count:
             raise ValueError(f"{ranks.count} ranks cannot share a batch of {recipe.batch_size}")
-        resumes = ranks.gather(ranks.is_first and _check_output(files, overwrite))[0]
+        settings = _settings(start, examples, recipe)
+        # Only the first rank needs to see the files.
+        own = _earlier_run(files, settings, overwrite) if ranks.is_first else None
+        checkpoint = ranks.gather(own)[0]
         torch.manual_seed(recipe.seed)
-        model = _initial_model(start, download=not resumes)
-        is_anchored = recipe.anchoring > 0 and not isinstance(start, Architecture)
-        teacher = HandModel.load(start) if is_anchored else None
-        run = Run(model, teacher, examples, validation, recipe, files, ranks, progress)
-        if resumes:
-            run.resume()
+        if isinstance(start, Architecture):
+            model, teacher = HandModel(start, pretrained=checkpoint is None), None
+        else:
+            model = HandModel.load(start)
+            teacher = copy.deepcopy(model) if recipe.anchoring else None
+        run = Run(model, teacher, examples, validation, recipe, settings, files, ranks, progress)
+        if checkpoint:
+            run.resume(checkpoint)
         else:
             _check_images([*samples, *validation][ranks.index :: ranks.count], run.progress)
             run.save()
@@ -79,21 +90,33 @@ def train(
     return figures
 
 
-def _check_output(files: RunFiles, overwrite: bool) -> bool:
-    """Whether there is a run to resume."""
+def _settings(start: Start, examples: Sequence[Example], recipe: Recipe) -> dict[str, Any]:
+    """Folders may move between a kill and the resumption; names, labels and weights may not."""
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(ascii((example.image.name, example.weight)).encode())
+        digest.update(example.targets.tobytes())
+    if isinstance(start, Architecture):
+        origin = f"ImageNet weights ({start.trunk})"
+    else:
+        origin = f"a model ({hashlib.sha256(Path(start).read_bytes()).hexdigest()[:12]})"
+    data = f"{len(examples)} images ({digest.hexdigest()[:12]})"
+    return asdict(recipe) | {"the start": origin, "the training data": data}
+
+
+def _earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
+    """The same run resumes even under `overwrite`: repeating a command must not lose its work."""
     if files.model.is_dir() or files.model == files.checkpoint:
         raise ValueError(f"the output is a file such as model.safetensors, got {files.model}")
-    if files.checkpoint.exists() and not overwrite:
-        return True
+    if files.checkpoint.exists():
+        try:
+            return Checkpoint.read(files.checkpoint, settings)
+        except ValueError:
+            if not overwrite:
+                raise
     if files.model.exists() and not overwrite:
         raise FileExistsError(f"{files.model} exists: choose another name, or pass --overwrite")
-    return False
-
-
-def _initial_model(start: Start, download: bool) -> HandModel:
-    if isinstance(start, Architecture):
-        return HandModel(start, pretrained=download)
-    return HandModel.load(start)
+    return None
 
 
 def _check_images(samples: Sequence[Sample], progress: bool) -> None:
