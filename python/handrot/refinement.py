@@ -11,7 +11,7 @@ from handrot.geometry import degrees_of, direction_of
 from handrot.networks.engine import Engine
 from handrot.networks.rotation_aware import Refined, decode_patches, turn_upright
 
-_WIDER_VIEW = 1.2
+_WIDER_VIEW, _CLOSER_VIEW = 1.2, 0.8
 _SIDEWAYS_OUTPUTS = (1, 6, 8)  # dx and the two sines, which change sign in a mirror
 
 
@@ -38,13 +38,18 @@ def refine_patches(engine: Engine, patches: Tensor, proposals: Array, mirrored: 
 def look_again(refine: Callable[[Any], Refined], first: Refined, was_directed: bool) -> Refined:
     """The answer after a second pass, at the boxes that the first gave.
 
-    A first pass on a turned patch is as good as the second, so the second takes a wider view and
-    they are averaged. On an unturned patch it only serves to find the direction.
+    A first pass on a turned patch is as good as a second, so it is averaged with other views: a
+    wider one for the box and score, and a closer one for the angles. On an unturned patch it only
+    serves to find the direction.
     """
-    if not was_directed:
-        return refine(first.boxes)
     boxes = first.boxes
-    return _mean(first, refine(join(boxes[:, :2], boxes[:, 2:4] * _WIDER_VIEW, boxes[:, 4:])))
+    if not was_directed:
+        return refine(boxes)
+    wide, close = (
+        _mean(first, refine(join(boxes[:, :2], boxes[:, 2:4] * zoom, boxes[:, 4:])))
+        for zoom in (_WIDER_VIEW, _CLOSER_VIEW)
+    )
+    return Refined(join(wide.boxes[:, :4], close.boxes[:, 4:]), close.knuckle_angles, wide.scores)
 
 
 def final_scores(proposal_scores: Array, detection_scores: Array | float) -> Array:
