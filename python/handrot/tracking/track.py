@@ -15,6 +15,7 @@ _SETTLING_FRAMES = 5
 _JUMP_DEGREES = 45
 _DOUBTED_JUMPS = 1
 _FASTEST_TURN = 40  # degrees a frame, which at 30 frames a second is over three turns a second
+_SAME_PLACE = 0.3  # of the hand's size
 _PLAIN_SHIFT = 0.5  # of the hand's size: too much to be noise, whatever the pixels say
 
 
@@ -35,6 +36,11 @@ class Track:
         """A lost hand is held briefly, unless it was only ever a flicker."""
         held = HELD_FRAMES if self._sightings >= _CONFIRMING_SIGHTINGS else 0
         return self.missed_frames <= held
+
+    def covers(self, pose: np.ndarray) -> bool:
+        """Whether this hand is in view, with its centre where that pose has its own."""
+        reach = _SAME_PLACE * math.sqrt(self._seen[2] * self._seen[3])
+        return not self.missed_frames and math.dist(pose[:2], self._seen[:2]) < reach
 
     def expected_box(self) -> np.ndarray:
         box = self.pose[:5].copy()

@@ -116,8 +116,10 @@ class Tracker:
                 track.observe(poses[found], scores[found], supports[found])
         self._tracks = [t for t in self._tracks if t.missed_frames <= REMEMBERED_FRAMES]
         for found in sorted(set(range(len(poses))) - set(matches.values())):
-            identity = next(self._identities)
-            self._tracks.append(Track(identity, poses[found], scores[found], supports[found]))
+            # The remembered box and a fresh one can both outlast suppression on a blurred hand.
+            if not any(track.covers(poses[found]) for track in self._tracks):
+                identity = next(self._identities)
+                self._tracks.append(Track(identity, poses[found], scores[found], supports[found]))
 
 
 def _match(tracks: list[Track], poses: np.ndarray) -> dict[int, int]:
