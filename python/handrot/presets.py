@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from handrot.images import MAX_PIXELS
+
 PROPOSAL_OVERLAP = 0.45
 FINAL_OVERLAP = 0.55
 SECOND_PASS_FLOOR = 0.1
@@ -40,6 +42,11 @@ class Preset:
         wanted = [min(side / extent, MAX_ENLARGEMENT) for side in self.sides]
         if min_hand_size is not None:
             scale = min(_RELIABLE_HAND_SIZE / min_hand_size, _MAX_SMALL_HAND_ENLARGEMENT)
+            if height * width * scale**2 > MAX_PIXELS:
+                raise ValueError(
+                    f"min_hand_size={min_hand_size} would enlarge {width}x{height} pixels past the "
+                    f"limit of {MAX_PIXELS // 10**6} megapixels"
+                )
             finest = max(wanted)
             while scale > finest:
                 wanted.append(scale)

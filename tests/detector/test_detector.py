@@ -125,6 +125,11 @@ def test_a_small_hand_in_a_large_photo(options):
     assert_found(Detector(**options).detect(draw_scene([box], (4000, 3000))), [box])
 
 
+def test_enlarging_past_the_pixel_limit_is_refused():
+    with pytest.raises(ValueError, match="past the limit"):
+        Detector(min_hand_size=5).detect(np.zeros((6000, 6000, 3), np.uint8))
+
+
 def test_tiles_find_hands_on_their_seams(detector, monkeypatch):
     monkeypatch.setattr(canvas, "TILE", 448)
     boxes = [(192, 192, 70, 100, 30), (384, 300, 70, 100, -100), (576, 100, 60, 86, 0)]

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.images import as_tensor, write_image
 from handrot.networks import SHIPPED_MODEL, HandModel, ModelFile
 from handrot.networks.engine import TorchEngine
+from handrot.networks.layers import fold_red_blue
 from handrot.networks.model_file import FORMAT
 from handrot.networks.onnx_engine import OnnxEngine
 from handrot.networks.proposer import flatten_levels
@@ -85,6 +87,13 @@ def test_the_export_follows_the_float_networks(shipped, scene):
         (exact.detect(features), quantised.detect(features)),
     ]:
         assert (actual - expected).norm() < 0.2 * expected.norm()
+
+
+def test_the_engine_folds_red_and_blue_as_the_modules_do(shipped, scene):
+    folding = replace(shipped, architecture=shipped.architecture | {"fold_red_blue": True})
+    pixels = as_tensor(scene[128:256, 96:224])[None]
+    expected = OnnxEngine(shipped, 1).pyramid(fold_red_blue(pixels))
+    torch.testing.assert_close(OnnxEngine(folding, 1).pyramid(pixels.flip(1)), expected)
 
 
 def test_no_sum_can_saturate_without_vnni(shipped):
