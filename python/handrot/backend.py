@@ -27,7 +27,7 @@ class Backend(Protocol):
     def load(self, image: ImageLike, color: Color) -> Any:
         """The checked picture, in the form that the other methods take."""
 
-    def propose(self, picture: Any, floor: float = 0.0) -> Proposals:
+    def propose(self, picture: Any) -> Proposals:
         """The first stage alone."""
 
     def judge(self, picture: Any, proposals: Proposals) -> tuple[Refined, np.ndarray]:

@@ -52,9 +52,9 @@ class CpuBackend:
     def load(self, image: ImageLike, color: Color) -> np.ndarray:
         return to_rgb(image, color)
 
-    def propose(self, picture: np.ndarray, floor: float = 0.0) -> Proposals:
+    def propose(self, picture: np.ndarray) -> Proposals:
         with self._running():
-            return self.proposer.propose(picture, floor)
+            return self.proposer.propose(picture)
 
     def judge(self, picture: np.ndarray, proposals: Proposals) -> tuple[Refined, np.ndarray]:
         with self._running():

@@ -61,7 +61,7 @@ def test_a_floor_only_drops_proposals(drawn):
     picture = backend.load(drawn[0].image, "rgb")
     everything = backend.propose(picture)
     assert torch.equal(
-        backend.propose(picture, float(everything.scores[4])).boxes, everything.boxes[:5]
+        backend.propose(picture).at_least(float(everything.scores[4])).boxes, everything.boxes[:5]
     )
 
 

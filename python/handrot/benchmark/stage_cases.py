@@ -18,8 +18,8 @@ def stage_cases(detector: Detector, rgb: np.ndarray) -> dict[str, Callable[[], o
     """Indented steps are parts of the step above them."""
     backend = detector.backend
     picture = backend.load(rgb, "rgb")
-    propose = partial(backend.propose, picture, detector.threshold**2)
-    proposals = propose()
+    propose = partial(backend.propose, picture)
+    proposals = propose().at_least(detector.threshold**2)
     count = len(proposals.boxes)
     cases: dict[str, Callable[[], object]] = {
         "checking and loading the image": partial(backend.load, rgb, "rgb"),

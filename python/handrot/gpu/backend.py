@@ -91,8 +91,8 @@ class GpuBackend:
     def load(self, image: ImageLike, color: Color) -> Picture:
         return load_picture(image, color, self._device)
 
-    def propose(self, picture: Picture, floor: float = 0.0) -> Proposals:
-        rows = torch.from_numpy(self._proposals(self._scan([picture]), floor)[0])
+    def propose(self, picture: Picture) -> Proposals:
+        rows = torch.from_numpy(self._proposals(self._scan([picture]), 0.0)[0])
         return Proposals(rows[:, :5], rows[:, 5])
 
     def judge(self, picture: Picture, proposals: Proposals) -> tuple[Refined, np.ndarray]:
@@ -140,7 +140,8 @@ class GpuBackend:
 
     def _proposals(self, scan: _Scan, floor: float) -> list[np.ndarray]:
         if self._svm:
-            return [_as_rows(self._svm.propose(to_rgb(p.pixels), floor)) for p in scan.batch]
+            found = (self._svm.propose(to_rgb(picture.pixels)) for picture in scan.batch)
+            return [_as_rows(proposals.at_least(floor)) for proposals in found]
         assert scan.proposals is not None
         return [rows[rows[:, 5] >= floor] for rows in scan.proposals.wait()[0]]
 

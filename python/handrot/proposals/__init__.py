@@ -21,9 +21,5 @@ class Proposer(Protocol):
     directed: bool
     """False if the boxes are upright whichever way the hand points."""
 
-    def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
-        """Boxes in the pixels of an (H, W, 3) uint8 picture.
-
-        The caller has no use for those that score under `floor`. They may be left out, but the
-        others must not depend on it.
-        """
+    def propose(self, rgb: np.ndarray) -> Proposals:
+        """Boxes in the pixels of an (H, W, 3) uint8 picture."""

@@ -71,15 +71,14 @@ class LearnedProposer:
         self._engine, self._windows = engine, window_weights(file)
         self._preset, self._min_hand_size = preset, min_hand_size
 
-    def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
+    def propose(self, rgb: np.ndarray) -> Proposals:
         scales = self._preset.scales(rgb.shape[0], rgb.shape[1], self._min_hand_size)
         parts = [part for scale in scales for part in self._scan(rgb, scale, scale == scales[0])]
         outputs, anchors = map(np.concatenate, zip(*parts, strict=True))
         boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
         squares, most = torch.from_numpy(center_squares(boxes)), self._preset.max_proposals
         kept = ops.nms(squares, torch.from_numpy(scores), PROPOSAL_OVERLAP, most).numpy()
-        proposals = Proposals(torch.from_numpy(boxes[kept]), torch.from_numpy(scores[kept]))
-        return proposals.at_least(floor)
+        return Proposals(torch.from_numpy(boxes[kept]), torch.from_numpy(scores[kept]))
 
     def _scan(
         self, rgb: np.ndarray, scale: float, is_finest: bool

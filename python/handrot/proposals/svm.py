@@ -78,12 +78,9 @@ class SvmProposer:
         bank = SvmBank.from_extras(ModelFile.read(SHIPPED_HOG_SVM).extras, name)
         return cls(bank, HogPyramid(), min_hand_size)
 
-    def propose(self, rgb: np.ndarray, floor: float = 0.0) -> Proposals:
+    def propose(self, rgb: np.ndarray) -> Proposals:
         count = self._features.windows_to_network
-        boxes, scores = _best_apart(
-            self._candidates(rgb, count, one_a_place=True), NETWORK_OVERLAP, count
-        )
-        return Proposals(boxes[scores >= floor], scores[scores >= floor])
+        return _best_apart(self._candidates(rgb, count, one_a_place=True), NETWORK_OVERLAP, count)
 
     def windows(self, rgb: np.ndarray) -> Proposals:
         """The long list, as the paper counts it: the best windows that pass the thresholds."""
