@@ -11,12 +11,13 @@ from handrot.networks.proposer import window_anchors
 from handrot.training import Recipe
 from handrot.training.alignment import AlignedRefiner
 from handrot.training.anchoring import window_drift
+from handrot.training.batches import collate
 from handrot.training.fast_layers import accelerated
 from handrot.training.losses import box_fit, proposer_loss
 from handrot.training.objective import Objective, Teacher, freeze
 from handrot.training.quantisation import rounded_to_int8
 from handrot.training.sampling import assign, choose_patches
-from handrot.training.scenes import Scenes, collate
+from handrot.training.scenes import Scenes
 from handrot.training.targets import (
     HAND,
     HARD_NEGATIVE,
@@ -35,8 +36,8 @@ def model():
 
 @pytest.fixture(scope="module")
 def batch(examples):
-    scenes = Scenes(examples, 128, seed=0)
-    return collate([scenes[index] for index in range(4)])
+    scenes = Scenes(examples, Recipe(scene_size=128), unspoiled=True)
+    return collate([scenes[index] for index in range(4)], scenes.rows)
 
 
 def rows(boxes, kind=HAND):

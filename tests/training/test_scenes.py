@@ -1,10 +1,18 @@
+import pickle
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
-from handrot.training import hand_edits
+from handrot.geometry import mirror
+from handrot.training import Recipe, batches, hand_edits
 from handrot.training.examples import hold_out, weighted_examples
 from handrot.training.photometric import recolour
-from handrot.training.scenes import Scenes, visible_targets
+from handrot.training.pictures import Pictures
+from handrot.training.ranks import Ranks
+from handrot.training.scenes import Scenes, mosaic, visible_targets
 from handrot.training.targets import ANGLE, HAND, IGNORED, KIND, KNUCKLE, box_axes, make_targets
 from handrot.training.views import View, random_view
 
@@ -27,7 +35,7 @@ def test_labels_follow_the_pixels_through_every_turn_and_mirror():
     targets[:, KNUCKLE] = -90
     quadrants, mirrored = set(), set()
     for seed in range(60):
-        view = random_view(image, targets, 512, np.random.default_rng(seed))
+        view = random_view(image, targets, (448, 512), np.random.default_rng(seed))
         marks = view.pixels > 127
         if not marks.any((0, 1)).all() or marks[[0, -1]].any() or marks[:, [0, -1]].any():
             continue
@@ -43,18 +51,61 @@ def test_labels_follow_the_pixels_through_every_turn_and_mirror():
 
 
 def test_a_scene_depends_on_seed_and_index_alone(examples):
-    first, again = Scenes(examples, 96, seed=1), Scenes(examples, 96, seed=1)
+    def scenes(seed):
+        return Scenes(examples, Recipe(scene_size=96, seed=seed), unspoiled=True)
+
+    first, again = scenes(1), scenes(1)
     again[3]
     for ours, theirs in zip(first[7], again[7], strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert not np.array_equal(first[7].pixels, Scenes(examples, 96, seed=2)[7].pixels)
+    assert not np.array_equal(first[7].pixels, scenes(2)[7].pixels)
 
 
 def test_every_scene_has_sound_labels(examples):
-    scenes = Scenes(examples, 128, seed=0)
+    scenes = Scenes(examples, Recipe(scene_size=128))
     targets = np.concatenate([scenes[index].targets for index in range(150)])
     assert np.isfinite(targets).all() and (targets[:, 2:4] > 0).all()
-    assert (targets[:, KIND] == HAND).sum() > 75
+    assert (targets[:, KIND] == HAND).sum() > 150
+
+
+def test_a_mosaic_covers_the_scene_once():
+    random, counts = np.random.default_rng(0), set()
+    for _ in range(40):
+        cells, cover = mosaic(96, random), np.zeros((96, 96))
+        for cell in cells:
+            cover[cell] += 1
+        assert (cover == 1).all()
+        counts.add(len(cells))
+    assert counts == {1, 2, 4}
+
+
+def test_a_crowd_never_overflows_a_scenes_rows(examples):
+    crowd = replace(examples[0], targets=examples[0].targets.repeat(150, 0))
+    scenes = Scenes([crowd], Recipe())
+    counts = [len(scenes[index].targets) for index in range(12)]
+    assert 150 <= max(counts) <= scenes.rows < 400
+
+
+def test_pictures_past_the_memory_limit_are_read_again(samples, tmp_path):
+    paths = [shutil.copy(sample.image, tmp_path) for sample in samples[:2]]
+    pictures = Pictures()
+    pictures.load(paths, most_bytes=256 * 192 * 3)
+    assert pictures[paths[0]].rgb is pictures[paths[0]].rgb
+    assert pictures[paths[1]].rgb is not pictures[paths[1]].rgb
+    assert len(pickle.dumps(pictures)) < 1000
+
+
+@pytest.mark.parametrize("start", [0, 3, 4])
+def test_an_echo_is_an_earlier_batch_mirrored_wherever_a_run_resumes(examples, monkeypatch, start):
+    monkeypatch.setattr(batches, "ECHO_DELAY", 1)
+    recipe = Recipe(scene_size=64, batch_size=2, echo=True)
+    scenes, cpu = Scenes(examples, recipe), Ranks(torch.device("cpu"))
+    whole = list(batches.load_batches(scenes, range(7), recipe, cpu, 0))
+    resumed = list(batches.load_batches(scenes, range(start, 7), recipe, cpu, 0))
+    assert len(whole) == 7
+    torch.testing.assert_close(resumed, whole[start:], atol=0, rtol=0)
+    assert torch.equal(whole[3].images, whole[0].images.flip(3))
+    torch.testing.assert_close(whole[3].targets[..., :5], mirror(whole[0].targets[..., :5], 64))
 
 
 def test_red_and_blue_swap_half_the_time():

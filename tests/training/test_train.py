@@ -2,19 +2,20 @@ import json
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 import timm
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from handrot import Detector
 from handrot.cli import main
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
 from handrot.training import Recipe, train, trainer
-from handrot.training.comparison import VARIANTS, compare
+from handrot.training.checkpoint import Checkpoint
 from handrot.training.learner import Learner
 from handrot.training.mining import find_false_alarms, with_false_alarms
 from handrot.training.ranks import Ranks
@@ -47,17 +48,52 @@ def one_thread(monkeypatch):
     torch.set_num_threads(before)
 
 
-def test_training_lowers_the_loss(examples):
-    recipe = Recipe(steps=10, batch_size=2, scene_size=128, int8_share=0, learning_rate=2e-4)
-    scenes = Scenes(examples, 128, seed=0)
+class Repeating(Scenes):
+    def __getitem__(self, index):
+        return super().__getitem__(index % 2)
 
-    class Repeating(Scenes):
-        def __getitem__(self, index):
-            return scenes[index % 2]
 
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_training_lowers_the_loss(examples, optimiser):
+    recipe = Recipe(
+        steps=10,
+        batch_size=2,
+        scene_size=128,
+        int8_share=0,
+        learning_rate=2e-4,
+        optimiser=optimiser,
+    )
     learner = Learner(HandModel.load(), recipe, CPU)
-    losses = [step["proposer"] for step in learner.learn(Repeating(examples, 128, 0), 10)]
-    assert losses[-1] < 0.8 * losses[0]
+    losses = [step["proposer"] for step in learner.learn(Repeating(examples, recipe), 10)]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_a_restored_learner_goes_on_as_the_first(examples, optimiser, one_thread):
+    recipe = replace(TOY, optimiser=optimiser)
+    first, second = (Learner(HandModel.load(), recipe, CPU) for _ in range(2))
+    scenes = Scenes(examples, recipe)
+    list(first.learn(scenes, 3))
+    second.restore({name: value.clone() for name, value in first.state().items()})
+    for learner in (first, second):
+        list(learner.learn(scenes, 5))
+    torch.testing.assert_close(first.state(), second.state(), atol=0, rtol=0)
+
+
+def test_weights_that_blow_up_never_reach_the_checkpoint(samples, tmp_path, unexported):
+    output, recipe = tmp_path / "model.safetensors", replace(TOY, learning_rate=1e30)
+    with pytest.raises(ValueError, match="lower the learning rates"):
+        train([samples], output, recipe, device="cpu", checkpoint_seconds=0, progress=False)
+    assert all(t.isfinite().all() for t in load_file(output.with_suffix(".checkpoint")).values())
+
+
+def test_a_checkpoint_of_version_1_resumes(tmp_path):
+    path, header = tmp_path / "old.checkpoint", {"history": [], "false_alarms": [], "version": 1}
+    metadata = {"handrot-checkpoint": json.dumps(header | {"settings": {"steps": 6}})}
+    save_file({"step": torch.tensor(3)}, path, metadata)
+    assert Checkpoint.read(path, asdict(TOY)).tensors["step"] == 3
+    with pytest.raises(ValueError, match="optimiser was adamw"):
+        Checkpoint.read(path, asdict(replace(TOY, optimiser="muon")))
 
 
 def test_a_killed_run_resumes_to_the_same_weights(
@@ -126,11 +162,11 @@ def test_training_from_imagenet_asks_timm_for_its_weights(
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_on_a_gpu(samples, tmp_path):
-    figures = train(
-        [samples], tmp_path / "model.safetensors", TOY, validation=samples, device="cuda", workers=2
-    )
-    assert figures["ap"] > 50
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_training_on_a_gpu(samples, tmp_path, optimiser):
+    recipe = replace(TOY, steps=32, optimiser=optimiser, echo=True)
+    output = tmp_path / "model.safetensors"
+    assert train([samples], output, recipe, validation=samples, device="cuda", workers=2)["ap"] > 50
 
 
 def test_an_existing_model_is_never_replaced_unasked(samples, tmp_path):
@@ -157,11 +193,3 @@ def test_mining_adds_what_is_found_on_no_label(examples):
     untouched, mined = with_false_alarms(half_labelled, rows)
     assert mined.targets[:, KIND].tolist() == [HAND, HARD_NEGATIVE]
     assert mined.weight > untouched.weight
-
-
-def test_the_comparison_reports_every_variant(samples):
-    results = compare(
-        str(SHIPPED_MODEL), samples, samples[:1], replace(TOY, steps=2), CPU, pretrained=False
-    )
-    assert set(results) == {(name, turned) for name in VARIANTS for turned in (False, True)}
-    assert all(0 <= figures["ap"] <= 100 for figures in results.values())

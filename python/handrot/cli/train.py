@@ -54,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--int8-share", type=float, metavar="SHARE", help="of the steps, run through int8 rounding")
     add("--freeze-statistics", action=argparse.BooleanOptionalAction, help="of the batch norms")
     add("--freeze-depthwise", action=argparse.BooleanOptionalAction, help="kernels")
+    add("--optimiser", choices=("adamw", "muon"))
+    add("--echo", action=argparse.BooleanOptionalAction, help="show each scene again, mirrored")
+    add("--compile", action=argparse.BooleanOptionalAction, help="use torch.compile on a GPU")
     add("--seed", type=int)
     add_dataset_options(parser)
 

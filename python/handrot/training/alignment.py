@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from handrot.geometry import direction_of
 from handrot.networks.rotation_aware import PATCH_CONTEXT, RotationAwareNet, turn_upright
 
 Alignment = Literal["derotation", "none", "transformer", "true"]
@@ -36,7 +37,7 @@ class AlignedRefiner(nn.Module):
         features, direction = self.network.estimate_rotation(patches)
         direction = direction.float()
         if self.alignment in ("none", "transformer"):
-            unturned = direction.new_tensor([1.0, 0.0]).expand_as(direction)
+            unturned = direction_of(torch.zeros_like(direction[:, 0]))
             if self.alignment == "transformer":
                 return Answers(direction, unturned, self._detect_transformed(patches, features))
             return Answers(direction, unturned, self.network.detection(features).float())
@@ -59,7 +60,7 @@ class AlignedRefiner(nn.Module):
         center = (linear * outputs[:, None, 1:3]).sum(-1) + shift * PATCH_CONTEXT / 2
         log_size = outputs[:, 3:5] + linear.norm(dim=1).clamp(min=0.1).log()
         # (cos, sin) is the image vector (sin, -cos), so the warp acts on it as its cofactor matrix.
-        cofactors = linear.flip(1, 2) * linear.new_tensor([[1, -1], [-1, 1]])
+        cofactors = linear.flip(1, 2) * (2 * torch.eye(2, device=linear.device) - 1)
         directions = (cofactors[:, None] * outputs[:, 5:].view(-1, 2, 1, 2)).sum(-1)
         return torch.cat([outputs[:, :1], center, log_size, directions.flatten(1)], 1)
 

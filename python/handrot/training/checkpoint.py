@@ -12,7 +12,13 @@ from torch import Tensor
 from handrot.atomic import write_atomically
 
 FORMAT = "handrot-checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SETTINGS_OF_VERSION_1 = {"optimiser": "adamw", "echo": False}
+
+
+def section(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    prefix = f"{name}/"
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
 @dataclass
@@ -40,7 +46,8 @@ class Checkpoint:
             raise ValueError(f"{path} is not a handrot checkpoint, or is damaged") from error
         if header.pop("version") > FORMAT_VERSION:
             raise ValueError(f"{path} was written by a later handrot: upgrade to resume it")
-        saved, wanted = header["settings"], json.loads(json.dumps(settings))
+        saved = _SETTINGS_OF_VERSION_1 | header["settings"]
+        wanted = json.loads(json.dumps(settings))
         changes = [
             f"{name} was {value}, and is now {wanted.get(name)}"
             for name, value in saved.items()

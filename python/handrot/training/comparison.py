@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from tqdm import tqdm
 
 from handrot import ops
@@ -24,24 +26,27 @@ from handrot.networks.rotation_aware import (
 )
 from handrot.presets import FINAL_OVERLAP
 from handrot.training.alignment import AlignedRefiner, Alignment
+from handrot.training.batches import load_batches
 from handrot.training.examples import weighted_examples
 from handrot.training.fast_layers import accelerated
-from handrot.training.learner import load_batches
 from handrot.training.losses import Patches
 from handrot.training.objective import (
     answer,
-    apply_gradients,
-    build_optimiser,
     enter_phase,
     freeze,
     mixed_precision,
     phase_losses,
     placed,
 )
+from handrot.training.optimiser import Optimiser
+from handrot.training.pictures import Pictures, spare_memory
 from handrot.training.ranks import Ranks
-from handrot.training.recipe import Recipe
+from handrot.training.recipe import Phase, Recipe
+from handrot.training.replay import replayed
 from handrot.training.sampling import choose_patches, cut_patches, proposer_peaks
 from handrot.training.scenes import Scenes
+
+TEST_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -72,35 +77,48 @@ class Contestant:
         torch.manual_seed(recipe.seed)
         network = RotationAwareNet(pretrained=pretrained)
         refiner = placed(AlignedRefiner(network, variant.alignment), ranks.device)
-        self.optimiser = build_optimiser(refiner, recipe)
-        self.refiner = accelerated(refiner)
+        self.optimiser = Optimiser([refiner], recipe)
+        self.refiner, self._device = accelerated(refiner), ranks.device
+        self._phase: Phase | None = None
 
     def learn(self, pixels: Tensor, patches: Patches, step: int) -> None:
         recipe, phase = self.recipe, self.recipe.phase_at(step)
-        freeze(self.refiner, recipe)
-        enter_phase(self.refiner.network, phase)
+        if phase != self._phase:
+            freeze(self.refiner, recipe)
+            enter_phase(self.refiner.network, phase)
+            self._phase, self._step = phase, replayed(partial(self._take_step, phase), self._device)
+        # Each network of the separate variant gets a whole schedule in its half of the steps.
+        place = 2 * step % recipe.steps if recipe.phases[-1] == 0 else step
+        self.optimiser.set_rate(recipe.rate_factor(place))
+        self._step(pixels, *patches)
+
+    def _take_step(self, phase: Phase, pixels: Tensor, *columns: Tensor) -> Tensor:
+        patches = Patches(*columns)
+        self.optimiser.clear()
         answers = answer(self.refiner, pixels, patches)
-        losses = phase_losses(answers, patches, phase, recipe.losses)
+        losses = phase_losses(answers, patches, phase, self.recipe.losses)
         torch.stack(list(losses.values())).sum().backward()
-        factor = recipe.rate_factor(step)
-        if recipe.phases[-1] == 0:
-            # Each network of the separate variant gets a whole schedule in its half of the steps.
-            factor = recipe.rate_factor(2 * step % recipe.steps)
-        apply_gradients(self.optimiser, [self.refiner], factor)
+        return self.optimiser.step()
 
     @torch.no_grad()
-    def judge(self, pixels: Tensor, proposals: Tensor, true_degrees: Tensor) -> Hands:
-        """Scores are the second stage's alone, as in the paper."""
+    def judge(self, patches: Tensor, proposals: Tensor, true_degrees: Tensor) -> Tensor:
+        """(N, 6) boxes and scores. Scores are the second stage's alone, as in the paper."""
         truth = direction_of(true_degrees - proposals[:, 4])
-        with mixed_precision(pixels.device):
-            answers = self.refiner.eval()(pixels, truth, torch.zeros_like(truth[:, 0]).bool())
+        with mixed_precision(patches.device):
+            answers = self.refiner.eval()(
+                patches / 255, truth, torch.zeros_like(truth[:, 0]).bool()
+            )
         boxes, _, scores = decode_patches(proposals, answers.frame, answers.outputs)
-        kept = ops.nms(envelope(boxes), scores, FINAL_OVERLAP)
-        return Hands.from_boxes(boxes[kept].cpu().numpy(), scores[kept].cpu().numpy())
+        return torch.column_stack([boxes, scores])
+
+
+def _suppressed(rows: Tensor) -> Hands:
+    kept = rows[ops.nms(envelope(rows), rows[:, 5], FINAL_OVERLAP)].numpy()
+    return Hands.from_boxes(kept[:, :5], kept[:, 5])
 
 
 def _unturned(boxes: Tensor) -> Tensor:
-    return boxes * boxes.new_tensor([1, 1, 1, 1, 0])
+    return functional.pad(boxes[:, :4], [0, 1])
 
 
 def _training_patches(
@@ -108,11 +126,11 @@ def _training_patches(
 ) -> Iterator[dict[bool, tuple[Tensor, Patches]]]:
     """Each step's examples, turned and unturned, from a fixed proposer."""
     size = recipe.scene_size
-    scenes = Scenes(weighted_examples([samples]), size, recipe.seed, recipe.swap_share)
+    pictures = Pictures()
+    pictures.load([sample.image for sample in samples], spare_memory())
+    scenes = Scenes(weighted_examples([samples]), recipe, pictures)
     proposer, anchors = accelerated(model.proposer), window_anchors(size, size, ranks.device)
-    for images, _, targets in load_batches(
-        scenes, range(recipe.steps), recipe.batch_size, ranks, workers
-    ):
+    for images, _, targets in load_batches(scenes, range(recipe.steps), recipe, ranks, workers):
         with torch.no_grad(), mixed_precision(ranks.device):
             outputs = proposer(images / 255)
         peaks, logits = proposer_peaks(outputs, anchors, size)
@@ -153,22 +171,18 @@ def compare(
             pixels, patches = examples[contestant.turned]
             contestant.learn(pixels, patches, step)
 
-    backend = Detector(detector_model).backend
-    found: list[list[Hands]] = [[] for _ in contestants]
-    for sample in tqdm(test, "testing"):
+    backend, figures = Detector(detector_model).backend, {}
+    inputs: dict[bool, list[tuple[Tensor, Tensor, Tensor]]] = {True: [], False: []}
+    for sample in tqdm(test, "proposing"):
         rgb = to_rgb(sample.image)
-        proposals = backend.propose(backend.load(rgb, "rgb")).boxes.to(ranks.device)
-        image, truth = as_tensor(rgb).to(ranks.device), _true_degrees(proposals, sample)
-        boxes = {True: proposals, False: _unturned(proposals)}
-        views = {
-            turned: ops.upright_patches(image, patch_boxes(own), PATCH_SIZE) / 255
-            for turned, own in boxes.items()
-        }
-        for contestant, hands in zip(contestants, found, strict=True):
-            hands.append(
-                contestant.judge(views[contestant.turned], boxes[contestant.turned], truth)
-            )
-    return {
-        (contestant.name, contestant.turned): evaluate(test, hands).figures()
-        for contestant, hands in zip(contestants, found, strict=True)
-    }
+        proposals = backend.propose(backend.load(rgb, "rgb")).boxes
+        for turned, boxes in ((True, proposals), (False, _unturned(proposals))):
+            views = ops.upright_patches(as_tensor(rgb), patch_boxes(boxes), PATCH_SIZE)
+            inputs[turned].append((views, boxes, _true_degrees(proposals, sample)))
+    for contestant in tqdm(contestants, "testing"):
+        columns = list(zip(*inputs[contestant.turned], strict=True))
+        parts = [torch.cat(column).to(ranks.device).split(TEST_BATCH) for column in columns]
+        rows = torch.cat(list(map(contestant.judge, *parts))).cpu()
+        found = map(_suppressed, rows.split([len(boxes) for boxes in columns[1]]))
+        figures[contestant.name, contestant.turned] = evaluate(test, found).figures()
+    return figures

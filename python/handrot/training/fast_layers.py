@@ -41,6 +41,7 @@ class _ConvWithNorm(nn.Module):
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
         super().__init__()
         self.conv, self.norm = conv, norm
+        norm.num_batches_tracked = None  # unused, and a kernel launch for each layer
 
     def forward(self, features: Tensor) -> Tensor:
         conv, norm = self.conv, self.norm

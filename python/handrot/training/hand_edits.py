@@ -12,8 +12,8 @@ SKIN_CHROMA_TOLERANCE = 0.06
 
 def pick_hand(view: View, random: np.random.Generator) -> np.ndarray | None:
     """A hand of the view that is large enough to edit, if there is one."""
-    targets, size = view.targets, len(view.pixels)
-    is_inside = ((targets[:, :2] > 0.1 * size) & (targets[:, :2] < 0.9 * size)).all(1)
+    targets = view.targets
+    is_inside = (abs(targets[:, :2] / view.covered.shape[::-1] - 0.5) < 0.4).all(1)
     usable = targets[(targets[:, KIND] == HAND) & is_inside & (box_size(targets) > MIN_EDITED_SIZE)]
     return random.choice(usable) if len(usable) else None
 
@@ -22,7 +22,7 @@ def hand_matte(pixels: np.ndarray, hand: np.ndarray) -> np.ndarray:
     """(H, W) weights in 0..1: the pixels around the box that are coloured like its middle."""
     radius = 0.75 * max(hand[2:4])
     left, top = np.maximum(hand[:2] - radius, 0).astype(int)
-    right, bottom = np.minimum(hand[:2] + radius + 1, len(pixels)).astype(int)
+    right, bottom = np.minimum(hand[:2] + radius + 1, pixels.shape[1::-1]).astype(int)
     offsets = np.dstack(np.meshgrid(np.arange(left, right), np.arange(top, bottom))) - hand[:2]
     distance = np.linalg.norm((offsets + 0.5) @ box_axes(hand[ANGLE]) / (hand[2:4] / 2), axis=-1)
 
@@ -51,9 +51,9 @@ def add_overlapping_hand(view: View, hand: np.ndarray, random: np.random.Generat
     similarity = similarity_between(
         hand[:2], hand[:2] + offset, random.uniform(0.85, 1.15), random.normal(0, 45), mirror=True
     )
-    size = len(view.pixels)
-    matte = warp(hand_matte(view.pixels, hand), similarity, size, cv2.BORDER_CONSTANT)
-    copy = warp(view.pixels, similarity, size, cv2.BORDER_REPLICATE)
+    shape = view.covered.shape
+    matte = warp(hand_matte(view.pixels, hand), similarity, shape, cv2.BORDER_CONSTANT)
+    copy = warp(view.pixels, similarity, shape, cv2.BORDER_REPLICATE)
     copy = cv2.convertScaleAbs(copy, alpha=random.uniform(0.85, 1.15))
     view.pixels = cv2.blendLinear(copy, view.pixels, matte, 1 - matte)
 

@@ -82,7 +82,8 @@ class KnuckleLabeller:
         """The 21 landmarks in image pixels, from the upright crop of a square."""
         middle = np.full(2, CROP_SIZE / 2)
         to_image = similarity_between(middle, center, side / CROP_SIZE, degrees, mirror)
-        crop = warp(image, cv2.invertAffineTransform(to_image), CROP_SIZE, cv2.BORDER_CONSTANT)
+        to_crop = cv2.invertAffineTransform(to_image)
+        crop = warp(image, to_crop, (CROP_SIZE, CROP_SIZE), cv2.BORDER_CONSTANT)
         self._model.set_tensor(self._input, crop[None].astype(np.float32) / 255)
         self._model.invoke()
         if self._model.get_tensor(self._presence).item() < MIN_PRESENCE:

@@ -3,41 +3,25 @@
 import copy
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch import Tensor
 
 from handrot.networks import HandModel
-from handrot.training.objective import Objective, Teacher, apply_gradients, build_optimiser, placed
+from handrot.training.batches import Batch, load_batches
+from handrot.training.checkpoint import section
+from handrot.training.objective import Objective, Teacher, placed, tuned_convolutions
+from handrot.training.optimiser import Optimiser
 from handrot.training.quantisation import rounded_to_int8
 from handrot.training.ranks import Ranks
 from handrot.training.recipe import Recipe
-from handrot.training.scenes import Batch, Scenes, collate
+from handrot.training.replay import replayed
+from handrot.training.scenes import Scenes
 
 AVERAGE_EVERY = 4
 # The averaged weights remember about this share of the steps so far.
 AVERAGE_SPAN = 0.08
-
-
-def load_batches(
-    scenes: Scenes, steps: range, batch_size: int, ranks: Ranks, workers: int
-) -> Iterator[Batch]:
-    """This rank's part of each step's scenes, on its device."""
-    indices = [
-        range(s * batch_size + ranks.index, (s + 1) * batch_size, ranks.count) for s in steps
-    ]
-    loader = DataLoader(
-        scenes,
-        batch_sampler=indices,  # type: ignore[arg-type]
-        collate_fn=collate,
-        num_workers=workers,
-        pin_memory=ranks.device.type == "cuda",
-    )
-    for batch in loader:
-        yield Batch(*(part.to(ranks.device, non_blocking=True) for part in batch))
 
 
 class Learner:
@@ -46,68 +30,74 @@ class Learner:
     ) -> None:
         self.teacher = None if teacher is None else Teacher(teacher, ranks.device)
         self.model = placed(model, ranks.device)
+        ranks.copy_from_first(list(self.model.parameters()))
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self.optimiser = build_optimiser(self.model, recipe)
-        self.recipe, self.ranks, self.step = recipe, ranks, 0
-
-    def learn(self, scenes: Scenes, until: int, workers: int = 0) -> Iterator[dict[str, float]]:
-        """Take the steps up to `until`, which lie in one phase, and yield each one's losses."""
-        recipe, ranks = self.recipe, self.ranks
-        objective: nn.Module = Objective(
-            self.model, recipe, recipe.phase_at(self.step), self.teacher
-        )
-        if ranks.count > 1:
-            objective = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
-        for batch in load_batches(
-            scenes, range(self.step, until), recipe.batch_size, ranks, workers
-        ):
-            seeds = np.random.SeedSequence([recipe.seed, self.step, ranks.index])
-            torch.manual_seed(int(seeds.generate_state(1)[0]))
-            with rounded_to_int8(objective) if recipe.is_int8_at(self.step) else nullcontext():
-                losses = objective(batch)
-                values = torch.stack(list(losses.values()))
-                values.sum().backward()
-            if not values.isfinite().all():
-                raise ValueError(
-                    f"the loss is not finite at step {self.step}: lower the learning rates"
-                )
-            networks: list[nn.Module] = [self.model.proposer, self.model.refiner]
-            apply_gradients(self.optimiser, networks, recipe.rate_factor(self.step))
-            self.step += 1
-            if self.step % AVERAGE_EVERY == 0 or self.step == recipe.steps:
-                self._update_average()
-            yield dict(zip(losses, values.tolist(), strict=True))
-
-    def _update_average(self) -> None:
-        averaged, live = (
+        self._averaged, self._live = (
             [value for value in model.state_dict().values() if value.is_floating_point()]
             for model in (self.average, self.model)
         )
-        torch._foreach_lerp_(averaged, live, min(1, AVERAGE_EVERY / (AVERAGE_SPAN * self.step)))
+        self.optimiser = Optimiser([self.model.proposer, self.model.refiner], recipe)
+        self.recipe, self.ranks, self.step = recipe, ranks, 0
+
+    def learn(self, scenes: Scenes, until: int, workers: int = 0) -> Iterator[dict[str, Tensor]]:
+        """Take the steps up to `until`, and yield each one's losses without waiting for them."""
+        recipe, ranks, stage = self.recipe, self.ranks, None
+        for batch in load_batches(scenes, range(self.step, until), recipe, ranks, workers):
+            if stage != recipe.stage_at(self.step):
+                stage = recipe.stage_at(self.step)
+                gradients = _Gradients(self)
+                differentiate = replayed(gradients, ranks.device)
+                update = replayed(self.optimiser.step, ranks.device)
+            seeds = np.random.SeedSequence([recipe.seed, self.step, ranks.index])
+            ranks.generator.manual_seed(int(seeds.generate_state(1)[0]))
+            losses = differentiate(*batch)
+            ranks.average_gradients(self.model)
+            self.optimiser.set_rate(recipe.rate_factor(self.step))
+            update()
+            self.step += 1
+            if self.step % AVERAGE_EVERY == 0 or self.step == recipe.steps:
+                share = min(1, AVERAGE_EVERY / (AVERAGE_SPAN * self.step))
+                torch._foreach_lerp_(self._averaged, self._live, share)
+            yield dict(zip(gradients.names, losses, strict=True))
+
+    def check_finite(self) -> None:
+        if not torch.stack(torch._foreach_norm(self._live)).isfinite().all():
+            raise ValueError(
+                f"the weights are not finite at step {self.step}: lower the learning rates"
+            )
 
     def state(self) -> dict[str, Tensor]:
-        tensors = {"step": torch.tensor(self.step)}
-        tensors |= self.model.state_dict(prefix="model/") | self.average.state_dict(
-            prefix="average/"
-        )
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{index}/{name}": value for name, value in moments.items()}
+        self.check_finite()
+        tensors = {"step": torch.tensor(self.step)} | self.optimiser.state()
+        tensors |= self.model.state_dict(prefix="model/")
+        tensors |= self.average.state_dict(prefix="average/")
         return {name: value.cpu().contiguous() for name, value in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         self.step = int(tensors["step"])
         self.model.load_state_dict(section(tensors, "model"))
         self.average.load_state_dict(section(tensors, "average"))
-        parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
-        saved: dict[str, Any] = self.optimiser.state_dict() | {"state": {}}
-        for key, value in section(tensors, "optimiser").items():
-            index, name = key.split("/")
-            # The fused step needs moments laid out in memory as their parameter is.
-            moment = torch.empty_like(parameters[int(index)]).copy_(value) if value.ndim else value
-            saved["state"].setdefault(int(index), {})[name] = moment
-        self.optimiser.load_state_dict(saved)
+        self.optimiser.restore(tensors)
 
 
-def section(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
-    prefix = f"{name}/"
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+class _Gradients:
+    """The forward and backward pass of the stage that a learner is in."""
+
+    def __init__(self, learner: Learner) -> None:
+        recipe, self._optimiser = learner.recipe, learner.optimiser
+        phase, self._is_int8 = recipe.stage_at(learner.step)
+        self._objective = Objective(learner.model, recipe, phase, learner.teacher)
+        # The other stages are short, and each would take minutes to compile.
+        is_main = phase == "joint" and not self._is_int8
+        if recipe.compile and is_main and learner.ranks.device.type == "cuda":
+            self._objective.compile_parts()
+        self.names: list[str] = []
+
+    def __call__(self, *batch: Tensor) -> Tensor:
+        self._optimiser.clear()
+        rounding = rounded_to_int8(self._objective) if self._is_int8 else nullcontext()
+        with rounding, tuned_convolutions():
+            losses = self._objective(Batch(*batch))
+            self.names, values = list(losses), torch.stack(list(losses.values()))
+            values.sum().backward()
+        return values.detach()

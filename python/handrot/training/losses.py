@@ -70,17 +70,16 @@ def proposer_loss(outputs: Tensor, anchors: Tensor, targets: Tensor) -> Tensor:
     cost, nearest = torch.where(suits, distance / size, torch.inf).min(-1)
     is_ignored = ((distance < (size + stride) / 2) & (kind == IGNORED)).any(-1)
 
-    image, window = cost.isfinite().nonzero(as_tuple=True)
-    answers, hands = outputs[image, window], targets[image, nearest[image, window]]
-    fit, overlap = box_fit(decode_windows(answers, anchors[window]), hands)
-    pointing = direction_loss(answers[:, 5:], direction_of(hands[:, ANGLE]))
-    fit = fit + 0.7 * pointing * hands[:, HAS_DIRECTION]
+    # Every window is fitted, and most are masked: picking them out would wait for the GPU.
+    is_hand, hands = cost.isfinite(), take_rows(targets, nearest)
+    fit, overlap = box_fit(decode_windows(outputs, anchors), hands)
+    pointing = direction_loss(outputs[..., 5:], direction_of(hands[..., ANGLE]))
+    fit = (fit + 0.7 * pointing * hands[..., HAS_DIRECTION]) * is_hand
 
-    logits = outputs[..., 0]
-    quality = torch.zeros_like(logits).index_put((image, window), 0.3 + 0.7 * overlap)
+    logits, quality = outputs[..., 0], (0.3 + 0.7 * overlap) * is_hand
     entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
-    focal = entropy * (logits.sigmoid() - quality).square() * (cost.isfinite() | ~is_ignored)
-    return (2 * focal.sum() + 0.6 * fit.sum()) / max(len(hands), 1)
+    focal = entropy * (logits.sigmoid() - quality).square() * (is_hand | ~is_ignored)
+    return (2 * focal.sum() + 0.6 * fit.sum()) / is_hand.sum().clamp(min=1)
 
 
 def refiner_losses(answers: Answers, patches: Patches, style: LossStyle) -> dict[str, Tensor]:
@@ -103,5 +102,5 @@ def refiner_losses(answers: Answers, patches: Patches, style: LossStyle) -> dict
         "score": 2 * (entropy * patches.is_counted).mean(),
         "box": 0.6 * masked_mean(fit, is_hand),
         "angle": 0.72 * (angle * is_directed).sum() / hand_count,
-        "knuckle": 3.0 * (knuckle * is_hand * targets[:, HAS_KNUCKLE]).sum() / hand_count,
+        "knuckle": 2.0 * (knuckle * is_hand * targets[:, HAS_KNUCKLE]).sum() / hand_count,
     }

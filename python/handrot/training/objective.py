@@ -1,5 +1,8 @@
 """One forward pass over a batch of scenes, and which parameters each phase trains."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -9,14 +12,12 @@ from handrot.networks.proposer import window_anchors
 from handrot.networks.rotation_aware import RotationAwareNet
 from handrot.training.alignment import AlignedRefiner, Answers
 from handrot.training.anchoring import patch_drift, window_drift
+from handrot.training.batches import Batch
 from handrot.training.fast_layers import Network, accelerated
 from handrot.training.losses import LossStyle, Patches, proposer_loss, refiner_losses
 from handrot.training.recipe import Phase, Recipe
 from handrot.training.sampling import choose_patches, cut_patches, proposer_peaks
-from handrot.training.scenes import Batch
 from handrot.training.targets import ANGLE, HAS_DIRECTION
-
-_TRUNK_PARAMETERS = ("parts.", "shared.", "rotation.0.", "detection.0.", "detection.1.")
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -26,6 +27,16 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     else:
         is_native = torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
+
+
+@contextmanager
+def tuned_convolutions() -> Iterator[None]:
+    """cuDNN times its kernels for each new shape, of which training has few."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def placed(network: Network, device: torch.device) -> Network:
@@ -46,34 +57,6 @@ def enter_phase(network: RotationAwareNet, phase: Phase) -> None:
     resting = {"rotation": [network.detection], "detection": [network.shared, network.rotation]}
     for part in resting.get(phase, []):
         part.eval().requires_grad_(False)
-
-
-def build_optimiser(model: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
-    """Trunks learn at `learning_rate` and the rest at `head_learning_rate`; only kernels decay."""
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in model.named_parameters():
-        is_trunk = any(part in name for part in _TRUNK_PARAMETERS)
-        rate = recipe.learning_rate if is_trunk else recipe.head_learning_rate
-        decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
-        groups.setdefault((rate, decay), []).append(parameter)
-    return torch.optim.AdamW(
-        [
-            {"params": parameters, "peak_lr": rate, "weight_decay": decay}
-            for (rate, decay), parameters in groups.items()
-        ],
-        fused=True,
-    )
-
-
-def apply_gradients(
-    optimiser: torch.optim.Optimizer, networks: list[nn.Module], rate_factor: float
-) -> None:
-    for network in networks:
-        nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
-    for group in optimiser.param_groups:
-        group["lr"] = group["peak_lr"] * rate_factor
-    optimiser.step()
-    optimiser.zero_grad()
 
 
 def answer(refiner: AlignedRefiner, pixels: Tensor, patches: Patches) -> Answers:
@@ -115,19 +98,35 @@ class Objective(nn.Module):
         self.recipe, self.phase, self.teacher = recipe, phase, teacher
         freeze(model, recipe)
         enter_phase(model.refiner, phase)
+        self._proposer_loss, self._phase_losses = proposer_loss, phase_losses
+
+    def compile_parts(self) -> None:
+        """Fuses batch norms with their ReLUs, and the losses. Sampling and our ops stay eager."""
+        network = self.refiner.network
+        for owner, name in (
+            (self, "_scan"),
+            (network, "estimate_rotation"),
+            (network.detection, "forward"),
+            (self, "_proposer_loss"),
+            (self, "_phase_losses"),
+        ):
+            setattr(owner, name, torch.compile(getattr(owner, name), dynamic=False))
+
+    def _scan(self, images: Tensor) -> Tensor:
+        return self.proposer(images / 255)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         recipe, size, device = self.recipe, batch.images.shape[-1], batch.images.device
         with mixed_precision(device):
-            windows = self.proposer(batch.images / 255)
+            windows = self._scan(batch.images)
         anchors = window_anchors(size, size, device)
-        losses = {"proposer": proposer_loss(windows, anchors, batch.targets)}
+        losses = {"proposer": self._proposer_loss(windows, anchors, batch.targets)}
 
         peaks, logits = proposer_peaks(windows.detach(), anchors, size)
         count = len(windows) * recipe.patches_per_scene
         patches = choose_patches(peaks, logits, batch.targets, count, recipe.losses)
         answers = answer(self.refiner, cut_patches(batch.images, patches), patches)
-        losses |= phase_losses(answers, patches, self.phase, recipe.losses)
+        losses |= self._phase_losses(answers, patches, self.phase, recipe.losses)
 
         if self.teacher is not None:
             with mixed_precision(device):

@@ -4,9 +4,10 @@ import numpy as np
 
 from handrot._opencv import cv2
 
-GREY_SHARE = 0.2
+GREY_SHARE = 0.22
 DARK_SHARE = 0.1
 JPEG_SHARE = 0.3
+JPEG_ZOOMS = (0.9, 1.3)
 DEFOCUS_SHARE = 0.08
 MOTION_BLUR_SHARE = 0.1
 NOISE_SHARE = 0.12
@@ -37,11 +38,15 @@ def degrade(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     if random.random() < MOTION_BLUR_SHARE:
         image = motion_blur(image, random.uniform(3, 9), random.uniform(0, np.pi))
     if random.random() < NOISE_SHARE:
-        reach = int(random.integers(2, 15))
-        noise = random.integers(-reach, reach + 1, image.shape, np.int16)
-        image = cv2.add(image, noise, dtype=cv2.CV_8U)
+        gain = random.uniform(2, 14) / 128
+        noise = random.bit_generator.random_raw(image.size // 8 + 1).view(np.uint8)[: image.size]
+        image = cv2.addWeighted(image, 1, noise.reshape(image.shape), gain, -127.5 * gain)
     if random.random() < JPEG_SHARE:
-        image = compress_jpeg(image, int(random.integers(10, 45)))
+        # At another size, or the blocks would always line up with the network's cells.
+        height, width = image.shape[:2]
+        zoom = random.uniform(*JPEG_ZOOMS)
+        stored = cv2.resize(image, (round(width * zoom), round(height * zoom)))
+        image = cv2.resize(compress_jpeg(stored, int(random.integers(10, 40))), (width, height))
     return image
 
 
@@ -57,4 +62,4 @@ def motion_blur(image: np.ndarray, length: float, radians: float) -> np.ndarray:
 def compress_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
     bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
     _, encoded = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])
-    return cv2.cvtColor(np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB)
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))

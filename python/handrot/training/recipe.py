@@ -38,6 +38,12 @@ class Recipe:
     freeze_depthwise: bool = True
     """Leave depthwise kernels alone: on a CPU their gradients take over half of a step."""
     seed: int = 0
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """With "muon", AdamW keeps the biases, norms, depthwise kernels and output layers."""
+    echo: bool = False
+    """Show each scene a second time, mirrored, which halves the work of making scenes."""
+    compile: bool = False
+    """On a GPU, run joint training through `torch.compile`, which takes minutes to start."""
 
     def __post_init__(self) -> None:
         positive = "steps batch_size scene_size patches_per_scene learning_rate head_learning_rate"
@@ -58,22 +64,27 @@ class Recipe:
                 raise ValueError(f"{name} must be 0 to 1, got {getattr(self, name)}")
         if self.losses not in ("dense", "paper"):
             raise ValueError(f"losses is 'dense' or 'paper', got {self.losses!r}")
+        if self.optimiser not in ("adamw", "muon"):
+            raise ValueError(f"optimiser is 'adamw' or 'muon', got {self.optimiser!r}")
 
     @classmethod
     def from_imagenet(cls, trunk: str = "small") -> "Recipe":
         return cls(
             steps=60_000,
-            batch_size=96 if trunk == "small" else 48,
+            batch_size=128 if trunk == "small" else 48,
             scene_size=384,
-            learning_rate=1e-3 if trunk == "small" else 1.5e-4,
-            head_learning_rate=1.5e-3,
+            learning_rate=2e-3 if trunk == "small" else 1.5e-4,
+            head_learning_rate=2e-3,
             weight_decay=0.05,
-            phases=(0.05, 0.05, 0.9),
+            phases=(0.005, 0.005, 0.99),
             swap_share=0.5,
             anchoring=0,
-            int8_share=0.05,
+            int8_share=0.01,
             freeze_statistics=False,
             freeze_depthwise=False,
+            optimiser="muon",
+            echo=True,
+            compile=True,
         )
 
     @property
@@ -96,8 +107,9 @@ class Recipe:
         steps = {round(start + spacing * (index + 1)) for index in range(self.mining_rounds)}
         return sorted(step for step in steps if 0 < step < self.steps)
 
-    def is_int8_at(self, step: int) -> bool:
-        return step >= self.steps * (1 - self.int8_share)
+    def stage_at(self, step: int) -> tuple[Phase, bool]:
+        """The phase, and whether the step runs through int8 rounding."""
+        return self.phase_at(step), step >= self.steps * (1 - self.int8_share)
 
     def rate_factor(self, step: int) -> float:
         """A linear warm-up, then half a cosine."""

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from handrot.atomic import write_atomically
@@ -20,6 +22,7 @@ from handrot.training.checkpoint import Checkpoint
 from handrot.training.curves import plot_history
 from handrot.training.learner import Learner
 from handrot.training.mining import FALSE_ALARM_SCORE, find_false_alarms, with_false_alarms
+from handrot.training.pictures import Pictures
 from handrot.training.ranks import Ranks
 from handrot.training.recipe import Recipe
 from handrot.training.scenes import Example, Scenes
@@ -63,6 +66,7 @@ class Run:
         model: HandModel,
         teacher: HandModel | None,
         examples: Sequence[Example],
+        pictures: Pictures,
         validation: Sequence[Sample],
         recipe: Recipe,
         settings: dict[str, Any],
@@ -72,7 +76,7 @@ class Run:
     ) -> None:
         self.examples, self.validation, self.recipe = examples, validation, recipe
         self.files, self.ranks, self.progress = files, ranks, progress and ranks.is_first
-        self.settings = settings
+        self.pictures, self.settings = pictures, settings
         self.learner = Learner(model, recipe, ranks, teacher)
         self.history: list[dict[str, float]] = []
         self.false_alarms: list[list[float]] = []
@@ -86,19 +90,22 @@ class Run:
         """Take the remaining steps."""
         learner, recipe = self.learner, self.recipe
         validations = {recipe.steps * part // VALIDATIONS for part in range(1, VALIDATIONS + 1)}
-        stops = sorted({*recipe.phase_ends, *recipe.mining_steps, recipe.steps})
+        stops = [*recipe.mining_steps, recipe.steps]
         if not self.history:
             self._validate()
         saved_at = reported_at = time.monotonic()
         recent = []
         with tqdm(total=recipe.steps, initial=learner.step, disable=not self.progress) as bar:
             for stop in (stop for stop in stops if stop > learner.step):
-                bar.set_description(recipe.phase_at(learner.step))
                 examples = with_false_alarms(self.examples, self.false_alarms)
-                scenes = Scenes(examples, recipe.scene_size, recipe.seed, recipe.swap_share)
+                scenes = Scenes(
+                    examples, recipe, self.pictures, unspoiled=learner.teacher is not None
+                )
                 for losses in learner.learn(scenes, stop, workers):
                     recent.append(losses)
-                    if len(recent) * LOSS_RECORDS >= recipe.steps or learner.step == stop:
+                    is_last = learner.step in (*recipe.phase_ends, stop)
+                    if is_last or len(recent) * LOSS_RECORDS >= recipe.steps:
+                        bar.set_description(recipe.phase_at(learner.step - 1), refresh=False)
                         bar.set_postfix(loss=f"{self._record_losses(recent):.3f}", refresh=False)
                         recent = []
                     bar.update()
@@ -132,8 +139,11 @@ class Run:
     def _detector(self, threshold: float) -> Detector:
         return Detector(self.learner.average.to_file(), self.ranks.device, threshold)
 
-    def _record_losses(self, recent: list[dict[str, float]]) -> float:
-        means = {name: float(np.mean([losses[name] for losses in recent])) for name in recent[0]}
+    def _record_losses(self, recent: list[dict[str, Tensor]]) -> float:
+        self.learner.check_finite()
+        means = {
+            name: torch.stack([own[name] for own in recent]).mean().item() for name in recent[0]
+        }
         self.history.append(
             {"step": self.learner.step} | {f"loss/{name}": mean for name, mean in means.items()}
         )

@@ -11,13 +11,16 @@ from handrot.networks.rotation_aware import PATCH_SIZE, patch_boxes
 from handrot.training.losses import LossStyle, Patches, take_rows
 from handrot.training.targets import HAND, HARD_NEGATIVE, HAS_DIRECTION, IGNORED, KIND
 
-PEAKS_PER_IMAGE = 10
+PEAKS_PER_IMAGE = 24
 JITTERS_PER_HAND = 3
 WIDE_JITTER_SHARE = 0.25
 RANDOM_ANGLE_SHARE = 0.12
 # A patch answers for a hand within this distance, in hand sizes, and this log ratio of sizes.
 MAX_OFFSET, MAX_LOG_SCALE = 0.7, 0.75
 PAPER_IOU = 0.5
+# The detector cuts its patches from the full picture, so they are seldom as coarse as a scene's
+# smallest. Boxes under this size are drawn less often.
+SHARP_SIZE = 26
 
 
 def proposer_peaks(outputs: Tensor, anchors: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -74,8 +77,10 @@ def choose_patches(
     jitter_rank = torch.where(kind == HARD_NEGATIVE, 0.0, torch.where(kind == HAND, -3.0, -999.0))
     rank = torch.cat([logits, jitter_rank + torch.randn_like(jitter_rank)], 1)
     is_usable = rank > -500
-    rank = torch.where(is_on_row, -999.0, rank).flatten()
-    lottery = torch.where(is_hand & is_usable, torch.rand_like(boxes[..., 0]), -1.0).flatten()
+    weight = (side_of(boxes) / SHARP_SIZE).clamp(0.1, 1).square()
+    rank = torch.where(is_on_row, -999.0, rank + 0.5 * weight.log()).flatten()
+    lottery = torch.rand_like(weight) ** (1 / weight)
+    lottery = torch.where(is_hand & is_usable, lottery, -1.0).flatten()
     ticket, winners = lottery.topk(count // 2)
     chosen = rank.index_put((winners,), torch.where(ticket >= 0, 999.0, rank[winners]))
     chosen = chosen.topk(count).indices

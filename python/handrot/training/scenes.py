@@ -2,40 +2,41 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from handrot._opencv import cv2
-from handrot.images import to_rgb
+from handrot.networks.layers import GREY_BYTE
 from handrot.training import hand_edits
 from handrot.training.photometric import degrade, recolour
+from handrot.training.pictures import Pictures
+from handrot.training.recipe import Recipe
 from handrot.training.targets import (
     ANGLE,
+    COLUMNS,
     HAND,
     HARD_NEGATIVE,
     IGNORED,
     KIND,
     box_axes,
     box_size,
-    pad_targets,
 )
-from handrot.training.views import View, random_view, shrink
+from handrot.training.views import View, random_view
 
-GREY = 115
-MAX_STORED_SIDE = 1280
+WHOLE_SHARE, HALVED_SHARE = 0.2, 0.25  # the other scenes have four views
+MOST_VIEWS = 4
+MOST_ROWS = 256
 GLOVE_SHARE = 0.05
 PAIR_SHARE = 0.07
-CUT_HAND_SHARE = 0.15
-SPLIT_SHARE = 0.25
-MIN_HAND_SIZE = 9
+CUT_HAND_SHARE = 0.12
+MIN_HAND_SIZE = 7
 # A hand counts from this visible share of its box, and is ignored between the two.
 COUNTED_SHARE, VANISHED_SHARE = 0.35, 0.05
 PROBES = 8
+_PROBE_GRID = (np.mgrid[:PROBES, :PROBES].reshape(2, -1) + 0.5) / PROBES - 0.5
 
 
 @dataclass(frozen=True)
@@ -47,42 +48,23 @@ class Example:
 
 class Scene(NamedTuple):
     pixels: np.ndarray
-    unspoiled: np.ndarray
+    unspoiled: np.ndarray | None
     """The same picture, before the changes of colour and quality."""
     targets: np.ndarray
 
 
-class Batch(NamedTuple):
-    """Channels-last uint8 images (B, 3, H, W), and targets (B, rows, COLUMNS)."""
-
-    images: Tensor
-    unspoiled: Tensor
-    targets: Tensor
-
-
-@lru_cache(maxsize=128)
-def _decode(path: Path) -> tuple[np.ndarray, float]:
-    image = to_rgb(path)
-    scale = min(1.0, MAX_STORED_SIDE / max(image.shape[:2]))
-    return (shrink(image, np.zeros((0, 4)), scale)[0] if scale < 1 else image), scale
-
-
 def visible_targets(view: View) -> np.ndarray:
     """The view's rows, each box cut down to its visible part, as people label it."""
-    targets, size = view.targets.copy(), len(view.covered)
-    steps = (np.arange(PROBES) + 0.5) / PROBES - 0.5
-    probes = np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
-    axes = box_axes(targets[:, ANGLE])
-    points = targets[:, None, :2] + (probes * targets[:, None, 2:4]) @ axes.transpose(0, 2, 1)
-    cells = points.clip(0, size - 1).astype(int)
-    seen = ((points >= 0) & (points < size)).all(-1) & (
-        view.covered[cells[..., 1], cells[..., 0]] > 0
-    )
-    share = seen.mean(1)
+    targets, (height, width) = view.targets.copy(), view.covered.shape
+    axes = box_axes(targets[:, ANGLE]) * targets[:, None, 2:4]
+    x, y = np.floor(axes @ _PROBE_GRID + targets[:, :2, None]).astype(int).transpose(1, 0, 2)
+    is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    seen = is_inside & (view.covered[y * is_inside, x * is_inside] > 0)
+    share = seen.sum(1) / PROBES**2
 
-    low = np.where(seen[..., None], probes, 0.5).min(1) - 0.5 / PROBES
-    high = np.where(seen[..., None], probes, -0.5).max(1) + 0.5 / PROBES
-    targets[:, :2] += (axes @ ((low + high) / 2 * targets[:, 2:4])[..., None])[..., 0]
+    low = np.where(seen[:, None], _PROBE_GRID, 0.5).min(2) - 0.5 / PROBES
+    high = np.where(seen[:, None], _PROBE_GRID, -0.5).max(2) + 0.5 / PROBES
+    targets[:, :2] += (axes @ (low + high)[..., None])[..., 0] / 2
     targets[:, 2:4] *= np.abs(high - low)
 
     is_faint = (share < COUNTED_SHARE) | (box_size(targets) < MIN_HAND_SIZE)
@@ -90,59 +72,70 @@ def visible_targets(view: View) -> np.ndarray:
     return targets[(share > VANISHED_SHARE) & ~(is_faint & (targets[:, KIND] == HARD_NEGATIVE))]
 
 
+def mosaic(size: int, random: np.random.Generator) -> list[tuple[slice, slice]]:
+    """One, two or four cells that tile a scene. More views give a step more hands."""
+
+    def halves() -> list[slice]:
+        cut = round(random.uniform(0.35, 0.65) * size)
+        return [slice(0, cut), slice(cut, size)]
+
+    draw, whole = random.random(), slice(0, size)
+    if draw < WHOLE_SHARE:
+        return [(whole, whole)]
+    is_halved = draw < WHOLE_SHARE + HALVED_SHARE
+    cells = [
+        (first, second) for first in halves() for second in ([whole] if is_halved else halves())
+    ]
+    return cells if random.random() < 0.5 else [(second, first) for first, second in cells]
+
+
 class Scenes(torch.utils.data.Dataset):
     """Scene i depends on the seed and i alone, whatever the workers, ranks or restarts."""
 
     def __init__(
-        self, examples: Sequence[Example], size: int, seed: int, swap_share: float = 0.5
+        self,
+        examples: Sequence[Example],
+        recipe: Recipe,
+        pictures: Pictures | None = None,
+        unspoiled: bool = False,
     ) -> None:
-        self.examples, self.size, self.seed, self.swap_share = examples, size, seed, swap_share
+        self._examples, self._recipe, self._keeps_unspoiled = examples, recipe, unspoiled
+        self._pictures = pictures or Pictures()
         weights = np.cumsum([example.weight for example in examples])
         self._cumulative_share = weights / weights[-1]
+        most = 1 + max(len(example.targets) for example in examples)
+        self.rows = max(most, min(MOST_VIEWS * most, MOST_ROWS))
+        """Every scene's targets fit in this many. A view that would add more is left grey."""
 
     def __getitem__(self, index: int) -> Scene:
-        random = np.random.default_rng([self.seed, index])
-        front = self._view(random)
-        hand = hand_edits.pick_hand(front, random)
-        is_cut = hand is not None and random.random() < CUT_HAND_SHARE
-        if hand is not None and is_cut:
-            hand_edits.cut_through_hand(front, hand, random)
-        elif random.random() < SPLIT_SHARE:
-            point = random.uniform(0.35, 0.65, 2) * self.size
-            hand_edits.cut_frame(front, point, int(random.integers(4)))
-
-        views = [front]
-        share = np.count_nonzero(front.covered) / front.covered.size
-        if share < 0.5 or (share < 0.8 and not is_cut):
-            views.append(self._view(random))
-            views[1].covered &= 1 - front.covered
-        pixels = np.full((self.size, self.size, 3), GREY, np.uint8)
-        unspoiled = pixels.copy()
-        for view in views:
-            cv2.copyTo(view.pixels, view.covered, unspoiled)
-            cv2.copyTo(recolour(view.pixels, self.swap_share, random), view.covered, pixels)
-        targets = np.concatenate([visible_targets(view) for view in views])
+        recipe, random = self._recipe, np.random.default_rng([self._recipe.seed, index])
+        pixels = np.full((recipe.scene_size, recipe.scene_size, 3), GREY_BYTE, np.uint8)
+        unspoiled = pixels.copy() if self._keeps_unspoiled else None
+        targets = np.empty((0, COLUMNS), np.float32)
+        for rows, columns in mosaic(recipe.scene_size, random):
+            view = self._view((rows.stop - rows.start, columns.stop - columns.start), random)
+            own = visible_targets(view)
+            if len(targets) + len(own) > self.rows:
+                continue
+            own[:, :2] += columns.start, rows.start
+            targets = np.concatenate([targets, own])
+            recoloured = recolour(view.pixels, recipe.swap_share, random)
+            cv2.copyTo(recoloured, view.covered, pixels[rows, columns])
+            if unspoiled is not None:
+                cv2.copyTo(view.pixels, view.covered, unspoiled[rows, columns])
         return Scene(degrade(pixels, random), unspoiled, targets)
 
-    def _view(self, random: np.random.Generator) -> View:
-        example = self.examples[int(np.searchsorted(self._cumulative_share, random.random()))]
-        image, scale = _decode(example.image)
+    def _view(self, shape: tuple[int, int], random: np.random.Generator) -> View:
+        example = self._examples[self._cumulative_share.searchsorted(random.random())]
+        image, scale = self._pictures[example.image]
         targets = example.targets.copy()
         targets[:, :4] *= scale
-        view = random_view(image, targets, self.size, random)
-        hand = hand_edits.pick_hand(view, random)
-        if hand is not None and random.random() < GLOVE_SHARE:
-            hand_edits.put_on_glove(view, hand, random)
-        if hand is not None and random.random() < PAIR_SHARE:
-            hand_edits.add_overlapping_hand(view, hand, random)
+        view = random_view(image, targets, shape, random)
+        for share, edit in (
+            (GLOVE_SHARE, hand_edits.put_on_glove),
+            (PAIR_SHARE, hand_edits.add_overlapping_hand),
+            (CUT_HAND_SHARE, hand_edits.cut_through_hand),
+        ):
+            if random.random() < share and (hand := hand_edits.pick_hand(view, random)) is not None:
+                edit(view, hand, random)
         return view
-
-
-def collate(scenes: Sequence[Scene]) -> Batch:
-    pixels, unspoiled, targets = zip(*scenes, strict=True)
-    rows = max(1, *map(len, targets))
-    return Batch(
-        torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2),
-        torch.from_numpy(np.stack(unspoiled)).permute(0, 3, 1, 2),
-        torch.from_numpy(np.stack([pad_targets(own, rows) for own in targets])),
-    )

@@ -4,7 +4,12 @@ Columns 0 to 4 are the box (cx, cy, w, h, degrees). A box without a direction st
 that of its own axes, which turn with the picture.
 """
 
+import math
+
 import numpy as np
+from torch import Tensor
+
+from handrot.geometry import wrap_degrees
 
 ANGLE, KNUCKLE, HAS_DIRECTION, HAS_KNUCKLE, KIND = 4, 5, 6, 7, 8
 COLUMNS = 9
@@ -21,27 +26,39 @@ def make_targets(boxes: np.ndarray, kind: int | np.ndarray) -> np.ndarray:
 
 
 def pad_targets(targets: np.ndarray, rows: int) -> np.ndarray:
-    padding = make_targets(np.tile([0, 0, 1, 1, 0], (rows - len(targets), 1)), PADDING)
-    return np.concatenate([targets, padding])
+    padded = np.zeros((rows, COLUMNS), np.float32)
+    padded[:, 2:4] = 1
+    padded[: len(targets)] = targets
+    return padded
+
+
+def mirror_targets(targets: Tensor, width: int) -> Tensor:
+    mirrored = targets.clone()
+    mirrored[..., 0].neg_().add_(width)
+    mirrored[..., ANGLE : KNUCKLE + 1].neg_()
+    return mirrored
 
 
 def move_targets(targets: np.ndarray, similarity: np.ndarray) -> np.ndarray:
     """The rows after a (2, 3) turn, scaling, shift and perhaps mirroring of the picture."""
-    linear = similarity[:, :2]
+    (xx, xy, _), (yx, yy, _) = similarity.tolist()
+    determinant = xx * yy - xy * yx
     moved = targets.copy()
-    moved[:, :2] = targets[:, :2] @ linear.T + similarity[:, 2]
-    moved[:, 2:4] *= np.sqrt(abs(np.linalg.det(linear)))
-    for column in (ANGLE, KNUCKLE):
-        radians = np.radians(targets[:, column])
-        dx, dy = linear @ np.stack([np.sin(radians), -np.cos(radians)])
-        moved[:, column] = np.degrees(np.arctan2(dx, -dy))
+    moved[:, :2] = targets[:, :2] @ similarity[:, :2].T + similarity[:, 2]
+    moved[:, 2:4] *= math.sqrt(abs(determinant))
+    angles = math.copysign(1, determinant) * targets[:, ANGLE : KNUCKLE + 1]
+    moved[:, ANGLE : KNUCKLE + 1] = wrap_degrees(angles + math.degrees(math.atan2(-xy, yy)))
     return moved
 
 
 def box_axes(degrees: float | np.ndarray) -> np.ndarray:
     """(..., 2, 2) matrices whose columns are a box's width and height directions in the image."""
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], -2)
+    radians = np.radians(degrees)
+    axes = np.empty((*radians.shape, 2, 2))
+    axes[..., 0, 0] = axes[..., 1, 1] = np.cos(radians)
+    axes[..., 1, 0] = np.sin(radians)
+    axes[..., 0, 1] = -axes[..., 1, 0]
+    return axes
 
 
 def box_size(targets: np.ndarray) -> np.ndarray:

@@ -4,26 +4,27 @@ import copy
 import hashlib
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from handrot.detector import Detector
 from handrot.formats import Sample
-from handrot.images import to_rgb
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
 from handrot.networks.export import export_model
+from handrot.parallel import usable_cores
 from handrot.training.checkpoint import Checkpoint
 from handrot.training.examples import weighted_examples
-from handrot.training.ranks import Ranks, join_ranks
+from handrot.training.pictures import Pictures, spare_memory
+from handrot.training.ranks import Ranks, join_ranks, ranks_on_this_machine
 from handrot.training.recipe import Recipe
 from handrot.training.run import Run, RunFiles, describe, measure
 from handrot.training.scenes import Example
 from handrot.training.svm_fitting import refit_conv_svm
+
+MOST_WORKERS = 24
 
 Start = str | os.PathLike | Architecture
 
@@ -72,11 +73,15 @@ def train(
         else:
             model = HandModel.load(start)
             teacher = copy.deepcopy(model) if recipe.anchoring else None
-        run = Run(model, teacher, examples, validation, recipe, settings, files, ranks, progress)
+        pictures = Pictures()
+        run = Run(
+            model, teacher, examples, pictures, validation, recipe, settings, files, ranks, progress
+        )
         if checkpoint:
             run.resume(checkpoint)
-        else:
-            _check_images([*samples, *validation][ranks.index :: ranks.count], run.progress)
+        if run.learner.step < recipe.steps:
+            pictures.load([sample.image for sample in validation], 0, run.progress)
+            pictures.load([sample.image for sample in samples], spare_memory(), run.progress)
             run.save()
         run.finish(_default_workers(ranks) if workers is None else workers, checkpoint_seconds)
     if not ranks.is_first:
@@ -101,7 +106,8 @@ def _settings(start: Start, examples: Sequence[Example], recipe: Recipe) -> dict
     else:
         origin = f"a model ({hashlib.sha256(Path(start).read_bytes()).hexdigest()[:12]})"
     data = f"{len(examples)} images ({digest.hexdigest()[:12]})"
-    return asdict(recipe) | {"the start": origin, "the training data": data}
+    chosen = {name: value for name, value in asdict(recipe).items() if name != "compile"}
+    return chosen | {"the start": origin, "the training data": data}
 
 
 def _earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
@@ -119,18 +125,10 @@ def _earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> 
     return None
 
 
-def _check_images(samples: Sequence[Sample], progress: bool) -> None:
-    """A broken image should stop the run now, not hours into it."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        shapes = pool.map(lambda sample: to_rgb(sample.image).shape, samples)
-        for _ in tqdm(shapes, "checking images", len(samples), leave=False, disable=not progress):
-            pass
-
-
 def _default_workers(ranks: Ranks) -> int:
     if ranks.device.type == "cpu":
         return 0
-    return min(16, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return max(1, min(MOST_WORKERS, usable_cores() // ranks_on_this_machine() - 1))
 
 
 def _finished_model(

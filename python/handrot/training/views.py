@@ -8,8 +8,11 @@ from handrot._opencv import cv2
 from handrot.training.targets import HAND, HARD_NEGATIVE, KIND, box_axes, box_size, move_targets
 
 # The picture's long side in a view, in pixels: what the presets show the proposer, and beyond.
-LONG_SIDES = (230, 800)
-ZOOM_SHARE = 0.06
+LONG_SIDES = (200, 850)
+# And in lengths of the view: a shorter picture wastes it, and a longer one leaves out the arms.
+VIEW_SPANS = (0.9, 2.7)
+ZOOM_SHARE = 0.08
+SUBJECT_SHARE = 0.75
 FULL_CIRCLE_SHARE = 0.3
 TILT_DEGREES = 8
 MAX_HAND_SHARE = 0.8
@@ -23,11 +26,13 @@ class View:
     targets: np.ndarray
 
 
-def warp(image: np.ndarray, similarity: np.ndarray, size: int, border: int) -> np.ndarray:
+def warp(
+    image: np.ndarray, similarity: np.ndarray, shape: tuple[int, ...], border: int
+) -> np.ndarray:
     # OpenCV puts pixel centres on whole numbers; handrot puts them on halves.
     matrix = similarity.copy()
     matrix[:, 2] += similarity[:, :2].sum(1) / 2 - 0.5
-    return cv2.warpAffine(image, matrix, (size, size), borderMode=border)
+    return cv2.warpAffine(image, matrix, (shape[1], shape[0]), borderMode=border)
 
 
 def similarity_between(
@@ -38,45 +43,50 @@ def similarity_between(
     return np.column_stack([linear, target - linear @ source])
 
 
-def shrink(image: np.ndarray, targets: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    height, width = image.shape[:2]
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    targets = targets.copy()
-    targets[:, :4] *= [size[0] / width, size[1] / height, scale, scale]
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA), targets
-
-
 def random_view(
-    image: np.ndarray, targets: np.ndarray, size: int, random: np.random.Generator
+    image: np.ndarray, targets: np.ndarray, shape: tuple[int, int], random: np.random.Generator
 ) -> View:
-    scale = np.exp(random.uniform(*np.log(LONG_SIDES))) / max(image.shape[:2])
+    """A view of (height, width) pixels, mostly on a hand or a mined false alarm."""
+    shortest, longest = (min(max(n * max(shape), LONG_SIDES[0]), LONG_SIDES[1]) for n in VIEW_SPANS)
+    scale = shortest * (longest / shortest) ** random.random() / max(image.shape[:2])
     if random.random() < ZOOM_SHARE:
         scale *= random.uniform(1, 2.5)
-    subjects = np.flatnonzero(np.isin(targets[:, KIND], (HAND, HARD_NEGATIVE)))
-    subject = random.choice(subjects) if len(subjects) and random.random() < 0.7 else None
-    if subject is not None:
-        scale = min(scale, MAX_HAND_SHARE * size / box_size(targets[subject]))
-    if scale < 0.45:
-        # Bilinear sampling alone would skip pixels.
-        image, targets = shrink(image, targets, 1.5 * scale)
-        scale = 1 / 1.5
-
-    if subject is None:
-        center = np.array(image.shape[1::-1]) * random.uniform(0.25, 0.75, 2)
+    kinds = targets[:, KIND]
+    subjects = targets[(kinds == HAND) | (kinds == HARD_NEGATIVE)]
+    extent, middle = np.array(shape[::-1]), np.array(image.shape[1::-1]) / 2
+    if len(subjects) and random.random() < SUBJECT_SHARE:
+        subject = subjects[random.integers(len(subjects))]
+        scale = min(scale, MAX_HAND_SHARE * min(shape) / box_size(subject))
+        focus, reach = subject[:2], 0.36 * extent / scale
     else:
-        center = targets[subject, :2] + random.uniform(-0.38, 0.38, 2) * size / scale
-        # Slide towards the picture's middle, so that little of the view is wasted outside it.
-        middle, reach = np.array(image.shape[1::-1]) / 2, 0.4 * size / scale
-        slack = np.maximum(middle - reach, 0.15 * middle)
-        center = center.clip(middle - slack, middle + slack)
-        center = center.clip(targets[subject, :2] - reach, targets[subject, :2] + reach)
+        focus, reach = middle, middle
+    center = focus + random.uniform(-1, 1, 2) * reach
+    # Slide towards the picture's middle, so that little of the view is wasted outside it.
+    slack = np.maximum(middle - 0.45 * extent / scale, 0.1 * middle)
+    center = center.clip(middle - slack, middle + slack).clip(focus - reach, focus + reach)
     is_spun = random.random() < FULL_CIRCLE_SHARE
     degrees = random.uniform(-180, 180) if is_spun else random.normal(0, TILT_DEGREES)
-    similarity = similarity_between(
-        center, np.full(2, size / 2), scale, degrees, mirror=random.random() < 0.5
-    )
+    similarity = similarity_between(center, extent / 2, scale, degrees, random.random() < 0.5)
     return View(
-        warp(image, similarity, size, cv2.BORDER_REPLICATE),
-        warp(np.ones(image.shape[:2], np.uint8), similarity, size, cv2.BORDER_CONSTANT),
+        _resampled(image, similarity, scale, shape),
+        _footprint(image, similarity, shape),
         move_targets(targets, similarity),
     )
+
+
+def _resampled(
+    image: np.ndarray, similarity: np.ndarray, scale: float, shape: tuple[int, int]
+) -> np.ndarray:
+    """Halves the picture first where bilinear sampling alone would skip pixels."""
+    while scale < 0.42 and min(image.shape[:2]) > 1:
+        height, width = image.shape[0] // 2, image.shape[1] // 2
+        image = cv2.resize(image[: 2 * height, : 2 * width], (width, height))
+        similarity, scale = similarity * [2, 2, 1], 2 * scale
+    return warp(image, similarity, shape, cv2.BORDER_REPLICATE)
+
+
+def _footprint(image: np.ndarray, similarity: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    height, width = image.shape[:2]
+    corners = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]])
+    points = np.rint(corners @ similarity.T - 0.5).astype(np.int32)
+    return cv2.fillConvexPoly(np.zeros(shape, np.uint8), points, (1,))

@@ -1,0 +1,63 @@
+"""Steps replayed as CUDA graphs: on a GPU, and on the host under the rules of a capture."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gpu.devices import NEEDS_GPU
+from gpu.stand_in import CaptureRules
+from handrot.gpu import graphs
+from handrot.networks import SHIPPED_MODEL, HandModel
+from handrot.training import Recipe, comparison, learner, replay
+from handrot.training.ranks import Ranks, join_ranks
+from handrot.training.scenes import Scenes
+
+RECIPE = Recipe(
+    steps=8, batch_size=2, scene_size=96, patches_per_scene=2, int8_share=0.5, optimiser="muon"
+)
+
+
+def losses_of(examples, ranks):
+    pupil = learner.Learner(HandModel.load(), RECIPE, ranks, HandModel.load())
+    steps = pupil.learn(Scenes(examples, RECIPE, unspoiled=True), RECIPE.steps)
+    return torch.stack([torch.stack(list(losses.values())) for losses in steps])
+
+
+def replay_on_host(monkeypatch):
+    def capture(body, pool):
+        def run():
+            with CaptureRules():
+                body()
+
+        return run, pool
+
+    monkeypatch.setattr(graphs, "capture", capture)
+    for module in (learner, comparison):
+        monkeypatch.setattr(module, "replayed", replay.Replay)
+
+
+def test_a_step_neither_waits_for_the_device_nor_sends_it_data(examples, monkeypatch):
+    cpu = Ranks(torch.device("cpu"))
+    expected = losses_of(examples, cpu)
+    replay_on_host(monkeypatch)
+    torch.testing.assert_close(losses_of(examples, cpu), expected)
+
+
+def test_nor_does_a_step_of_the_comparison(samples, monkeypatch):
+    replay_on_host(monkeypatch)
+    monkeypatch.setattr(replay, "EAGER_CALLS", 1)
+    recipe, cpu = replace(RECIPE, steps=3), Ranks(torch.device("cpu"))
+    results = comparison.compare(str(SHIPPED_MODEL), samples, samples[:1], recipe, cpu, 0, False)
+    assert set(results) == {(name, t) for name in comparison.VARIANTS for t in (False, True)}
+    assert all(0 <= figures["ap"] <= 100 for figures in results.values())
+
+
+@pytest.mark.gpu
+@NEEDS_GPU
+def test_replayed_steps_have_the_losses_of_eager_ones(examples, monkeypatch):
+    with join_ranks("cuda") as ranks:
+        replayed = losses_of(examples, ranks)
+        monkeypatch.setattr(replay, "EAGER_CALLS", RECIPE.steps)
+        eager = losses_of(examples, ranks)
+    torch.testing.assert_close(replayed[:, 0], eager[:, 0], atol=0.05, rtol=0.05)
