@@ -1,6 +1,7 @@
 set(kernel_sources
     box_iou_rotated.cpp
     derotate.cpp
+    fold_red_blue.cpp
     grey_level.cpp
     hog.cpp
     nms.cpp

@@ -42,6 +42,9 @@ using UprightPatchesKernel = void(TensorRef images, TensorRef boxes, TensorRef i
 using GreyLevelKernel = void(TensorRef source, TensorRef level, double scale, int64_t margin,
                              int threads);
 
+// Both uint8 (3 N,), and apart in memory.
+using FoldRedBlueKernel = void(TensorRef pixels, TensorRef folded, int threads);
+
 // For the HOG cascade; all float32. features: (1, C, H, W). weights: (1, C, h, w), w > 1. coarse:
 // the scores (1, 1, H', W') an octave up. Fills rows of column, row and score, and returns how
 // many.
@@ -54,6 +57,7 @@ using ScoreSurvivorsKernel = int64_t(TensorRef features, TensorRef weights, Tens
   X(ScoreWindowsKernel, score_windows)         \
   X(GreyLevelKernel, grey_level)               \
   X(ScoreSurvivorsKernel, score_survivors)     \
+  X(FoldRedBlueKernel, fold_red_blue)          \
   X(NmsKernel, nms)                            \
   X(BoxIouRotatedKernel, box_iou_rotated)      \
   X(DerotateKernel, derotate)                  \

@@ -19,6 +19,8 @@ class Search:
     preset: Preset
     proposals: str
     min_hand_size: float | None
+    doubts_channel_order: bool = False
+    """Whether blue hands call for a second scan, with red and blue swapped."""
 
 
 class Backend(Protocol):

@@ -1,5 +1,7 @@
 """Coping with a picture whose red and blue are swapped, as an array from OpenCV has them.
 
+Only a model that does not fold the two channels needs this.
+
 Skin is redder than it is blue, so blue hands are the sign. Blue gloves and blue light give it too,
 which is why the proposer, and not the colour, has the last word.
 """

@@ -62,7 +62,7 @@ class CpuBackend:
 
     def find(self, picture: np.ndarray, threshold: float) -> Refined:
         with self._running():
-            if self.proposer.directed:
+            if self._search.doubts_channel_order:
                 picture, proposals = propose_in_better_order(self.proposer.propose, picture)
             else:
                 proposals = self.proposer.propose(picture)

@@ -68,7 +68,8 @@ class Detector:
         self.threshold, self.max_hands = threshold, max_hands
         self._device, self._threads = str(device), threads
         self._file = _read_model(model)
-        self.search = Search(PRESETS[self._preset_name], proposals, min_hand_size)
+        doubts_order = proposals == "learned" and not self._file.folds_red_blue
+        self.search = Search(PRESETS[self._preset_name], proposals, min_hand_size, doubts_order)
         self._backends: dict[tuple[int, int], Backend] = {}
         self.backend  # noqa: B018  (a missing device or proposer fails here, not at the first image)
 

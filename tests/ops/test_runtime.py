@@ -80,6 +80,7 @@ def run_python(*arguments, **variables):
 @pytest.mark.parametrize("name", INSTRUCTION_SETS[: INSTRUCTION_SETS.index(ops.instruction_set())])
 def test_narrower_instruction_sets(name):
     kernels = ("hog", "score_windows", "nms", "box_iou_rotated", "derotate", "upright_patches")
+    kernels += ("fold_red_blue",)
     files = [Path(__file__).with_name(f"test_{kernel}.py") for kernel in kernels]
     files.append(f"{__file__}::test_the_variable_caps_the_instruction_set")
     run = run_python("-m", "pytest", "-qx", "-k", "not host and not gpu", *files, HANDROT_ISA=name)

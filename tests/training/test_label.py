@@ -43,6 +43,19 @@ def test_keep_boxes_adds_only_the_knuckle_angles_that_are_sure(drawn_labels, tmp
     assert main([*words, "--knuckles", "model.tflite", "-o", str(output)]) == 1
 
 
+def test_hands_that_the_labels_missed_become_doubtful(drawn_labels, samples, tmp_path):
+    half, output = tmp_path / "half.jsonl", tmp_path / "labels.jsonl"
+    record = json.loads(drawn_labels.read_text().splitlines()[1])
+    half.write_text(json.dumps(record | {"hands": record["hands"][:1]}))
+    words = ["label", str(half), "--images", str(drawn_labels.parent), "--doubt-missed", "-q"]
+    assert main(words) == 1
+    assert main([*words, "--keep-boxes", "--threshold", "0.5", "-o", str(output)]) == 0
+    (completed,) = read_dataset(output)
+    assert completed.doubtful.tolist() == [False, True]
+    np.testing.assert_allclose(completed.boxes[0], samples[1].boxes[0], atol=0.02)
+    np.testing.assert_allclose(completed.boxes[1, :2], samples[1].boxes[1, :2], atol=10)
+
+
 @pytest.mark.skipif("HANDROT_LANDMARK_MODEL" not in os.environ, reason="needs MediaPipe's model")
 def test_the_landmark_model_finds_the_axis_of_drawn_hands_and_not_of_background(samples):
     labeller = KnuckleLabeller(os.environ["HANDROT_LANDMARK_MODEL"])

@@ -17,7 +17,7 @@ from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.cli.options import add_detector_options, build_detector
 from handrot.hands import Hands
 from handrot.training.knuckles import KnuckleLabeller
-from handrot.training.labelling import DOUBTFUL_SCORE, SURE_SCORE, add_knuckle_labels, label_fields
+from handrot.training.labelling import DOUBTFUL_SCORE, SURE_SCORE, completed_labels, label_fields
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--keep-boxes",
         action="store_true",
-        help="each PATH is a labelled dataset: keep its boxes and only add --knuckles",
+        help="each PATH is a labelled dataset: keep its boxes, and add --knuckles or --doubt-missed",
+    )
+    group.add_argument(
+        "--doubt-missed",
+        action="store_true",
+        help="with --keep-boxes: add what the model finds on no label, marked doubtful",
     )
     add_detector_options(parser, threshold=DOUBTFUL_SCORE)
     add_dataset_options(parser)
@@ -53,14 +58,18 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= args.sure <= 1:
         raise ValueError(f"--sure runs from 0 to 1, got {args.sure}")
     labeller = KnuckleLabeller(args.knuckles) if args.knuckles else None
+    if args.doubt_missed and not args.keep_boxes:
+        raise ValueError("--doubt-missed completes a labelled dataset, and needs --keep-boxes")
     if not args.keep_boxes:
         return run_batch(args, partial(_teacher, args, labeller))
-    if labeller is None:
-        raise ValueError("--keep-boxes adds knuckle angles, and needs --knuckles")
+    if labeller is None and not args.doubt_missed:
+        raise ValueError("--keep-boxes needs --knuckles or --doubt-missed, or it would add nothing")
     if args.output not in (None, "-") and Path(args.output).exists() and not args.overwrite:
         raise FileExistsError(f"{args.output} exists: choose another name, or pass --overwrite")
     samples = [sample for path in args.paths for sample in load_dataset(args, path, "train")]
-    records = tqdm(add_knuckle_labels(samples, labeller), total=len(samples), disable=args.quiet)
+    teacher = build_detector(args) if args.doubt_missed else None
+    lines = completed_labels(samples, labeller, teacher)
+    records = tqdm(lines, total=len(samples), disable=args.quiet)
     text = "".join(json.dumps(record) + "\n" for record in records)
     if args.output in (None, "-"):
         sys.stdout.write(text)

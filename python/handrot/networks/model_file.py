@@ -27,6 +27,10 @@ class ModelFile:
     extras: dict[str, Tensor] = field(default_factory=dict)
     """What else belongs to these weights, such as the conv-svm proposer."""
 
+    @property
+    def folds_red_blue(self) -> bool:
+        return self.architecture.get("fold_red_blue", False)
+
     @classmethod
     def read(cls, path: str | os.PathLike) -> "ModelFile":
         return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))

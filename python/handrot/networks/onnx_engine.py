@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from handrot._opencv import cv2
 from handrot.networks.model_file import ModelFile
+from handrot.ops._backend import launch
 
 # ONNX Runtime reads this once, on import, and otherwise reports its use over the network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -34,7 +34,7 @@ class OnnxEngine:
             name: onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
             for name, graph in file.graphs.items()
         }
-        self._folds_red_blue = file.architecture.get("fold_red_blue", False)
+        self._folds_red_blue = file.folds_red_blue
         _engines.add(self)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
@@ -49,15 +49,19 @@ class OnnxEngine:
 
     def _pixels(self, images: Tensor) -> np.ndarray:
         pixels = np.ascontiguousarray(images.numpy().transpose(0, 2, 3, 1))
-        if not self._folds_red_blue:
-            return pixels
-        # `layers.fold_red_blue`, which on interleaved bytes takes torch as long as the network.
-        red, green, blue = cv2.split(pixels.reshape(-1, pixels.shape[2], 3))
-        return cv2.merge([cv2.max(red, blue), green, cv2.min(red, blue)]).reshape(pixels.shape)
+        return folded_bytes(pixels) if self._folds_red_blue else pixels
 
     def _run(self, name: str, channels_last: np.ndarray) -> list[Tensor]:
         outputs = self._sessions[name].run(None, {"input": channels_last})
         return [torch.from_numpy(y.transpose(0, 3, 1, 2) if y.ndim == 4 else y) for y in outputs]
+
+
+def folded_bytes(pixels: np.ndarray) -> np.ndarray:
+    """`layers.fold_red_blue` of contiguous (..., 3) bytes, at the speed of a copy."""
+    folded = np.empty_like(pixels)
+    if pixels.size:
+        launch("fold_red_blue", *(torch.from_numpy(x.reshape(-1)) for x in (pixels, folded)))
+    return folded
 
 
 def _abandon_sessions() -> None:

@@ -89,7 +89,7 @@ class Tracker:
         def propose(frame: np.ndarray) -> Proposals:
             return backend.propose(backend.load(frame, "rgb"))
 
-        if self._detector.search.proposals != "learned":
+        if not self._detector.search.doubts_channel_order:
             return rgb, propose(rgb)
         better, proposals = propose_in_better_order(propose, rgb)
         self._swaps_red_blue ^= better is not rgb

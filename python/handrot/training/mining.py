@@ -17,6 +17,12 @@ MAX_OVERLAP = 0.1
 WEIGHT_FACTOR = 2
 
 
+def off_the_labels(boxes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """The boxes that overlap none of the labelled ones."""
+    ours, theirs = (envelope(torch.from_numpy(rows[:, :5])) for rows in (boxes, labelled))
+    return boxes[(box_iou(ours[:, None], theirs) <= MAX_OVERLAP).all(1).numpy()]
+
+
 def find_false_alarms(
     detector: Detector, examples: Sequence[Example], indices: Sequence[int]
 ) -> list[list[float]]:
@@ -25,9 +31,7 @@ def find_false_alarms(
     found = detector.detect_many(examples[index].image for index in indices)
     for index, hands in zip(indices, found, strict=True):
         boxes = hands[hands.score >= FALSE_ALARM_SCORE].boxes
-        labelled = envelope(torch.from_numpy(examples[index].targets[:, :5]))
-        overlaps = box_iou(envelope(torch.from_numpy(boxes))[:, None], labelled)
-        rows += [[index, *box] for box in boxes[(overlaps <= MAX_OVERLAP).all(1).numpy()].tolist()]
+        rows += [[index, *box] for box in off_the_labels(boxes, examples[index].targets).tolist()]
     return rows
 
 
