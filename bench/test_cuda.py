@@ -13,7 +13,7 @@ from handrot.demo import draw_scene
 from handrot.evaluation import evaluate
 from handrot.formats import read_dataset
 
-from .test_detector import DATA, needs_data
+from .data import DATA, needs_data
 from .test_ops import derotate_by_grid_sample, photo
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

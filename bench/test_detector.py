@@ -19,8 +19,8 @@ from handrot.demo import draw_scene
 from handrot.images import find_images, to_rgb
 from handrot.video import VideoReader
 
-DATA = Path(os.environ.get("HANDROT_DATA", Path(__file__).parents[2] / "shared" / "data"))
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"no data at {DATA}; set HANDROT_DATA")
+from .data import DATA, needs_data
+
 thresholds = pytest.mark.parametrize("threshold", [0.4, 0], ids=["default", "as scored for AP"])
 
 

@@ -1,8 +1,5 @@
 """`handrot detect` on a folder, from files to lines, against one thread on decoded arrays."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,7 +10,8 @@ from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.images import find_images, to_rgb
 from handrot.parallel import usable_cores
 
-DATA = Path(os.environ.get("HANDROT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+from .data import DATA, needs_data
+
 PHOTOS = DATA / "oxford/test_dataset/test_data/images"
 ARRAYS = "one thread on arrays"
 
@@ -39,7 +37,7 @@ def race_files(race, monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.skipif(not PHOTOS.is_dir(), reason=f"no data at {DATA}; set HANDROT_DATA")
+@needs_data
 @pytest.mark.parametrize("model", ["balanced", "fast"])
 def test_folder_of_oxford_photos(race_files, model):
     race_files(model, find_images(PHOTOS)[::2], {ARRAYS: 0.85 * usable_cores()})

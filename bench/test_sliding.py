@@ -16,8 +16,9 @@ from handrot._opencv import cv2
 from handrot.images import find_images, to_rgb
 from handrot.sliding.pyramid import to_grey
 
-DATA = Path(os.environ.get("HANDROT_DATA", Path(__file__).parents[2] / "shared" / "data"))
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=f"no data at {DATA}; set HANDROT_DATA")
+from .data import DATA, needs_data
+
+pytestmark = needs_data
 DLIB_SMALLEST_FACE = 80
 
 
