@@ -26,8 +26,17 @@ def main() -> None:
     training, test = read_dataset(args.training), read_dataset(args.test)
     chosen = {name: getattr(args, name) for name in ("steps", "batch_size", "losses", "seed")}
     with join_ranks(args.device) as ranks:
-        on_cpu = ranks.device.type == "cpu"
-        recipe = replace(Recipe.from_imagenet(), scene_size=256, freeze_depthwise=on_cpu, **chosen)
+        full = Recipe.from_imagenet()
+        slower = (args.batch_size / full.batch_size) ** 0.5
+        recipe = replace(
+            full,
+            scene_size=256,
+            learning_rate=slower * full.learning_rate,
+            head_learning_rate=slower * full.head_learning_rate,
+            optimiser="adamw",
+            freeze_depthwise=ranks.device.type == "cpu",
+            **chosen,
+        )
         results = compare(args.model, training, test, recipe, ranks, args.workers)
 
     patches = recipe.steps * recipe.batch_size * recipe.patches_per_scene
