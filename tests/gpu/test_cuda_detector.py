@@ -192,7 +192,7 @@ def test_new_image_sizes_reuse_graphs(on_cuda, captures):
     with on_cuda() as detector:
         for width in range(30, 48, 3):
             detector.detect(np.zeros((width - 7, width, 3), np.uint8))
-    assert len(captures) == 1
+    assert captures == ["_scan", "_suppress"]
 
 
 def test_an_svm_proposer_feeds_the_second_stage(on_cuda, monkeypatch):

@@ -3,13 +3,16 @@
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from handrot import ops
 from handrot.backend import Search
 from handrot.cpu_backend import CpuBackend
+from handrot.geometry import envelope
 from handrot.gpu.engine import FusedEngine
 from handrot.gpu.first_stage import CANVAS_COUNTS, MOST_CANVAS_PIXELS, FirstStage, buffer_bytes
 from handrot.gpu.graphs import Graphs
@@ -20,8 +23,10 @@ from handrot.images import Color, ImageLike, to_rgb
 from handrot.networks import ModelFile
 from handrot.networks.rotation_aware import Refined
 from handrot.ops._cuda import CudaUnavailableError, load_kernels
+from handrot.presets import FINAL_OVERLAP
 from handrot.proposals import Proposals
 from handrot.proposals.learned import window_weights
+from handrot.refinement import final_scores
 
 
 def cuda_device(name: str) -> torch.device:
@@ -45,21 +50,24 @@ class _Judgement(NamedTuple):
     """A batch whose second stage is under way, unless it had no proposals."""
 
     scan: _Scan
+    proposals: Sequence[np.ndarray]
     results: Download | None
 
     def wait(self) -> list[tuple[Refined, np.ndarray]]:
-        if self.results is None:
-            count = len(self.scan.batch)
-            found, kept = np.empty((count, 0, 7), np.float32), np.empty((count, 0), np.int64)
-        else:
-            found, kept = self.results.wait()
+        """Few boxes are left, and the host suppresses them sooner than it could start kernels."""
+        places = [place for stack in self.scan.stacks for place in stack.places]
+        lists = [self.proposals[place] for place in places]
+        found = self.results.wait()[0] if self.results else np.empty((0, 7), np.float32)
+        scores = final_scores(np.concatenate(lists)[:, 5], found[:, 6])
+        owners = np.repeat(places, list(map(len, lists)))
+        columns = map(torch.from_numpy, (envelope(found), scores, owners))
+        kept = ops.batched_nms(*columns, FINAL_OVERLAP).numpy()  # type: ignore[call-arg]
+        starts = dict(zip(places, accumulate(map(len, lists), initial=0), strict=False))
+        owns = (kept[owners[kept] == place] for place in range(len(places)))
         return [
-            _hands(rows, indices[indices >= 0]) for rows, indices in zip(found, kept, strict=True)
+            (Refined(found[own, :5], found[own, 5], scores[own]), own - starts[place])
+            for place, own in enumerate(owns)
         ]
-
-
-def _hands(rows: np.ndarray, kept: np.ndarray) -> tuple[Refined, np.ndarray]:
-    return Refined(rows[kept, :5], rows[kept, 5], rows[kept, 6]), kept
 
 
 def _as_rows(proposals: Proposals) -> np.ndarray:
@@ -151,6 +159,6 @@ class GpuBackend:
 
     def _judge(self, scan: _Scan, proposals: Sequence[np.ndarray]) -> _Judgement:
         if not any(map(len, proposals)):
-            return _Judgement(scan, None)
+            return _Judgement(scan, proposals, None)
         with self._enqueuing():
-            return _Judgement(scan, Download(*self._second(scan.stacks, proposals)))
+            return _Judgement(scan, proposals, Download(self._second(scan.stacks, proposals)))

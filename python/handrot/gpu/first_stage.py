@@ -31,6 +31,7 @@ MOST_CANVAS_PIXELS = 3 * TILE * TILE
 _SMALL_CANVAS_PIXELS = 160 * 224
 _WINDOWS_A_PROPOSAL = 2
 _FEWEST_WINDOWS = 2048
+_MOST_REPLAYED_TILES = 4
 
 
 class _View(NamedTuple):
@@ -83,17 +84,22 @@ class FirstStage:
                 views[shape].append(_View(stack.pixels, slots, scale, floors, *spans))
 
         candidates = torch.full((count * depth, self._best_windows, 6), math.nan, device=device)
-        main_stream = self._streams.current_stream()
+        main_stream = self._streams.current_stream(device)
         self._side_stream.wait_stream(main_stream)
         try:
             for shape, alike in views.items():
-                is_small = math.prod(shape) <= _SMALL_CANVAS_PIXELS
-                with self._streams.stream(self._side_stream if is_small else main_stream):
-                    graphs = self._side_graphs if is_small else self._graphs
-                    self._fill(candidates, alike, shape, graphs)
+                if math.prod(shape) > _SMALL_CANVAS_PIXELS:
+                    self._fill(candidates, alike, shape, self._graphs)
+                else:
+                    with self._streams.stream(self._side_stream):
+                        self._fill(candidates, alike, shape, self._side_graphs)
         finally:
             main_stream.wait_stream(self._side_stream)
-        return self._suppress(candidates.view(count, -1, 6))
+        candidates = candidates.view(count, -1, 6)
+        # For one picture, starting the kernels one by one takes longer than they run.
+        if count == 1 and depth <= _MOST_REPLAYED_TILES:
+            return self._graphs.run(self._suppress, 1, candidates)
+        return self._suppress(candidates)
 
     def _fill(
         self, candidates: Tensor, views: list[_View], shape: tuple[int, ...], graphs: Graphs
@@ -106,7 +112,10 @@ class FirstStage:
             frames = np.array([view.frame() for view in group for _ in view.slots], np.float32)
             rows = bucket(len(slots), CANVAS_COUNTS)
             best = graphs.run(self._scan, rows, _canvases(group, shape), upload(frames, device))
-            candidates[:, : best.size(1)].index_copy_(0, upload(slots, device), best)
+            if len(slots) == 1:
+                candidates[slots[0], None, : best.size(1)] = best
+            else:
+                candidates[:, : best.size(1)].index_copy_(0, upload(slots, device), best)
 
     def _tiles(
         self, height: int, width: int

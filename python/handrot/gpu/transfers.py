@@ -21,8 +21,10 @@ class Download:
         ]
         for copy, tensor in zip(self._copies, tensors, strict=True):
             copy.copy_(tensor, non_blocking=True)
-        self._arrived = torch.get_device_module(tensors[0].device).Event()
-        self._arrived.record()
+        device = tensors[0].device
+        streams = torch.get_device_module(device)
+        self._arrived = streams.Event()
+        self._arrived.record(streams.current_stream(device))
 
     def wait(self) -> list[np.ndarray]:
         self._arrived.synchronize()

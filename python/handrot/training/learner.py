@@ -96,7 +96,7 @@ class _Gradients:
     def __call__(self, *batch: Tensor) -> Tensor:
         self._optimiser.clear()
         rounding = rounded_to_int8(self._objective) if self._is_int8 else nullcontext()
-        with rounding, tuned_convolutions():
+        with rounding, tuned_convolutions(self._objective.recipe.compile):
             losses = self._objective(Batch(*batch))
             self.names, values = list(losses), torch.stack(list(losses.values()))
             values.sum().backward()

@@ -30,9 +30,9 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 
 @contextmanager
-def tuned_convolutions() -> Iterator[None]:
-    """cuDNN times its kernels for each new shape, of which training has few."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+def tuned_convolutions(is_wanted: bool) -> Iterator[None]:
+    """cuDNN times its kernels for each new shape, which takes over a minute in all."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, is_wanted
     try:
         yield
     finally:
