@@ -33,7 +33,7 @@ def _kernel(
     if not scores.numel():
         return scores
     dtype = working_dtype(features)
-    scores = recycled(as_dtype(scores, dtype))
+    scores = recycled(scores if scores.dtype is dtype else torch.empty_like(scores, dtype=dtype))
     weights = as_dtype(weights, dtype).contiguous()
     bias = weights.new_zeros(weights.shape[0]) if bias is None else as_dtype(bias, dtype)
     launch("score_windows", as_dtype(features, dtype), weights, bias.contiguous(), scores)

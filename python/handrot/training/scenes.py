@@ -26,15 +26,15 @@ from handrot.training.targets import (
 )
 from handrot.training.views import View, random_view
 
-WHOLE_SHARE, HALVED_SHARE = 0.2, 0.25  # the other scenes have four views
+WHOLE_SHARE, HALVED_SHARE = 0.4, 0.35  # the other scenes have four views
 MOST_VIEWS = 4
 MOST_ROWS = 256
-GLOVE_SHARE = 0.05
-PAIR_SHARE = 0.07
-CUT_HAND_SHARE = 0.12
-MIN_HAND_SIZE = 7
+GLOVE_SHARE = 0.03
+PAIR_SHARE = 0.04
+CUT_HAND_SHARE = 0.08
+MIN_HAND_SIZE = 9
 # A hand counts from this visible share of its box, and is ignored between the two.
-COUNTED_SHARE, VANISHED_SHARE = 0.35, 0.05
+COUNTED_SHARE, VANISHED_SHARE = 0.45, 0.05
 PROBES = 8
 _PROBE_GRID = (np.mgrid[:PROBES, :PROBES].reshape(2, -1) + 0.5) / PROBES - 0.5
 

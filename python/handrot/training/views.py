@@ -8,11 +8,11 @@ from handrot._opencv import cv2
 from handrot.training.targets import HAND, HARD_NEGATIVE, KIND, box_axes, box_size, move_targets
 
 # The picture's long side in a view, in pixels: what the presets show the proposer, and beyond.
-LONG_SIDES = (200, 850)
+LONG_SIDES = (260, 850)
 # And in lengths of the view: a shorter picture wastes it, and a longer one leaves out the arms.
-VIEW_SPANS = (0.9, 2.7)
+VIEW_SPANS = (0.9, 3.0)
 ZOOM_SHARE = 0.08
-SUBJECT_SHARE = 0.75
+SUBJECT_SHARE = 0.65
 FULL_CIRCLE_SHARE = 0.3
 TILT_DEGREES = 8
 MAX_HAND_SHARE = 0.8
