@@ -18,6 +18,7 @@ JUMP_DEGREES = 45
 NOISE_LEVELS = (2, 5, 10)  # standard deviation, in grey levels
 SPEEDS = (0.5, 2, 6)  # degrees a frame, with a shift of as many pixels
 SETTLING_FRAMES = 10
+PLAIN_SCORE = 0.6
 
 
 def nearest(hand, hands):
@@ -36,7 +37,7 @@ def count_flaws(frames):
             later = [nearest(hand, other) for other in frames[index + 1 :][: LONGEST_DROPOUT + 1]]
             if later[0] is None:
                 dropouts += any(found is not None for found in later)
-            elif np.array_equal(nearest(later[0], hands).center, hand.center):
+            elif (back := nearest(later[0], hands)) and np.array_equal(back.center, hand.center):
                 jumps += abs(wrap_degrees(later[0].angle - hand.angle)) > JUMP_DEGREES
     return dropouts, int(jumps)
 
@@ -69,14 +70,20 @@ def lag(detector, rgb, hand, speed):
         raw, smooth = nearest(place, raw), nearest(place, smooth)
         if raw is not None and smooth is not None:
             lags.append([wrap_degrees(raw.angle - smooth.angle), raw.center[0] - smooth.center[0]])
-    return np.mean(lags[SETTLING_FRAMES:], 0) / speed
+    return np.median(lags[SETTLING_FRAMES:], 0) / speed
+
+
+def still_with_a_hand(detector, clip):
+    """The first frame from the middle on that plainly shows a hand, and that hand."""
+    found = ((rgb, detector.detect(rgb)) for rgb in clip[len(clip) // 2 :])
+    return next((rgb, hands[0]) for rgb, hands in found if (hands.score > PLAIN_SCORE).any())
 
 
 def main(folder, model="fast"):
     detector = handrot.Detector(model)
     paths = sorted(path for path in Path(folder).iterdir() if path.suffix in VIDEO_SUFFIXES)
     clips = [[frame.rgb for frame in VideoReader(path)] for path in paths]
-    stills = [(rgb := clip[len(clip) // 2], detector.detect(rgb)[0]) for clip in clips]
+    stills = [still_with_a_hand(detector, clip) for clip in clips]
     for name, follow in (("frame by frame", detector.detect_many), ("tracked", detector.track)):
         results = [list(follow(clip)) for clip in clips]
         dropouts, jumps = np.sum([count_flaws(frames) for frames in results], 0)
@@ -84,10 +91,10 @@ def main(folder, model="fast"):
         print(f"{name}: {found} hands, {dropouts} dropouts, {jumps} jumps")
         for level in NOISE_LEVELS:
             values = [jitter(follow, *still, level) for still in stills]
-            print(f"  jitter at noise {level}: mean {np.mean(values):.2f}, most {max(values):.2f}")
+            print(f"  jitter at noise {level}:", *(f"{value:.2f}" for value in sorted(values)))
     print("tracks a clip:", [len({int(h.track_id) for f in clip for h in f}) for clip in results])
     for speed in SPEEDS:
-        angle, position = np.mean([lag(detector, *still, speed) for still in stills], 0)
+        angle, position = np.median([lag(detector, *still, speed) for still in stills], 0)
         print(f"lag at speed {speed}: angle {angle:.1f} frames, position {position:.1f} frames")
 
 

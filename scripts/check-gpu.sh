@@ -53,9 +53,11 @@ python -c 'import torch, handrot.gpu as gpu
 print(torch.cuda.get_device_name(gpu.cuda_device("cuda")), "with torch", torch.__version__)' || report
 
 step tests 110 env OMP_NUM_THREADS=2 "${pytest[@]}" -m gpu -n 6 tests/ops tests/gpu &
-for tool in memcheck racecheck synccheck; do
+for tool in memcheck synccheck; do
   sanitize $tool --kernel-name kns=handrot "${pytest[@]}" tests/gpu/test_{kernels,detector_parts}.py &
 done
+# This one faults in cuBLAS, which the detector's parts call. Their own kernels share no memory.
+sanitize racecheck --kernel-name kns=handrot "${pytest[@]}" tests/gpu/test_kernels.py &
 # This one has to watch torch's kernels too, to see them write the inputs.
 sanitize initcheck "${pytest[@]}" tests/gpu/test_kernels.py &
 wait

@@ -10,7 +10,7 @@ shift 4
 
 labels=${output%.*}.labels
 sets=(oxford stanford har closeup signs gloves rooms)
-weights=48,24,3,5,13,5,2
+weights=37,33,8,6,9,5,2
 files=()
 for set in "${sets[@]}"; do
     file=$labels/$set.jsonl
@@ -26,5 +26,5 @@ for set in "${sets[@]}"; do
 done
 
 python -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "${RANKS:-1}" \
-    -m -- handrot train "${files[@]}" --weights $weights --validation "$validation" \
-    --output "$output" "$@"
+    -m -- handrot train "${files[@]}" --weights $weights --mining-rounds 0 \
+    --validation "$validation" --output "$output" "$@"

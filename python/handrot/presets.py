@@ -64,7 +64,7 @@ class Preset:
 
 
 PRESETS = {
-    "fast": Preset((320,), floors=(0.12, 0.36), max_proposals=256, frames_a_scan=3),
+    "fast": Preset((320,), floors=(0.12, 0.26), max_proposals=256, frames_a_scan=3),
     "balanced": Preset((640, 160), floors=(0.11, 0.115), max_proposals=1024),
     "accurate": Preset(
         (1920, 640, 320, 160),

@@ -8,7 +8,7 @@ from handrot.formats import read_dataset
 
 
 @pytest.mark.parametrize(
-    "model, ap, within_10", [("fast", 80, 68), ("balanced", 88.5, 71), ("accurate", 90, 71.5)]
+    "model, ap, within_10", [("fast", 84, 70), ("balanced", 90.5, 71), ("accurate", 91.5, 73)]
 )
 def test_oxford(shared_data, model, ap, within_10):
     samples = read_dataset(shared_data / "oxford" / "test_dataset" / "test_data")

@@ -12,6 +12,7 @@ from hand_checks import assert_found, assert_same
 from handrot import Detector, ImageError
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_hand, draw_scene
+from handrot.networks import SHIPPED_MODEL, ModelFile
 from handrot.proposals import canvas
 
 MODELS = ["fast", "balanced", "accurate"]
@@ -49,6 +50,15 @@ def test_forms_of_one_picture_agree(fast_detector, scene, tmp_path):
 def test_blank_pictures_have_no_hands(detectors, model, shape):
     hands = detectors[model].detect(np.zeros(shape, np.uint8))
     assert len(hands) == 0 and hands.center.shape == (0, 2)
+
+
+def test_a_model_that_does_not_fold_red_and_blue_scans_bgr_again(scene):
+    file = ModelFile.read(SHIPPED_MODEL)
+    file.architecture["fold_red_blue"] = False
+    detector, bgr = Detector(file), scene[..., ::-1]
+    assert_same(detector.detect(bgr), detector.detect(scene))
+    for swapped, plain in zip(detector.track([bgr] * 2), detector.track([scene] * 2), strict=True):
+        assert_same(swapped, plain)
 
 
 def test_a_forgotten_bgr_gives_the_same_hands(detector):

@@ -90,10 +90,10 @@ def test_the_export_follows_the_float_networks(shipped, scene):
 
 
 def test_the_engine_folds_red_and_blue_as_the_modules_do(shipped, scene):
-    folding = replace(shipped, architecture=shipped.architecture | {"fold_red_blue": True})
+    plain = replace(shipped, architecture=shipped.architecture | {"fold_red_blue": False})
     pixels = as_tensor(scene[128:256, 96:224])[None]
-    expected = OnnxEngine(shipped, 1).pyramid(fold_red_blue(pixels))
-    torch.testing.assert_close(OnnxEngine(folding, 1).pyramid(pixels.flip(1)), expected)
+    expected = OnnxEngine(plain, 1).pyramid(fold_red_blue(pixels))
+    torch.testing.assert_close(OnnxEngine(shipped, 1).pyramid(pixels.flip(1)), expected)
 
 
 def test_no_sum_can_saturate_without_vnni(shipped):

@@ -86,9 +86,9 @@ def test_finds_the_hands_that_the_cpu_finds(on_cuda, preset):
 def test_equals_the_cpu_where_the_canvases_are_the_same(on_cuda, monkeypatch, thorough):
     preset = presets.Preset((160, 96), (0.05, 0.05), 20, mirrored=thorough, second_pass=thorough)
     monkeypatch.setitem(presets.PRESETS, "fast", preset)
-    expected = on_cpu(threshold=0.2).detect(TWO_HANDS)
+    expected = on_cpu().detect(TWO_HANDS)
     assert len(expected) >= 2
-    with on_cuda(threshold=0.2) as detector:
+    with on_cuda() as detector:
         assert_same_hands(detector.detect(TWO_HANDS), expected)
 
 

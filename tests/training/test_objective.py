@@ -16,7 +16,7 @@ from handrot.training.fast_layers import accelerated
 from handrot.training.losses import box_fit, proposer_loss
 from handrot.training.objective import Objective, Teacher, freeze
 from handrot.training.quantisation import rounded_to_int8
-from handrot.training.sampling import assign, choose_patches
+from handrot.training.sampling import assign, choose_patches, proposer_peaks
 from handrot.training.scenes import Scenes
 from handrot.training.targets import (
     HAND,
@@ -187,3 +187,13 @@ def test_the_schedule_follows_the_recipe():
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         Recipe(**setting)
+
+
+def test_some_background_patches_lie_where_the_proposer_sees_nothing():
+    torch.manual_seed(0)
+    anchors = window_anchors(64, 64)
+    outputs = torch.zeros(200, len(anchors), 7)
+    outputs[..., 0] = -20 - torch.arange(len(anchors))
+    boxes, logits = proposer_peaks(outputs, anchors, 64)
+    strays = boxes[logits > 0]
+    assert 50 < len(strays) < 110 and len(strays[:, :2].unique(dim=0)) > 30

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--keep-boxes",
         action="store_true",
-        help="each PATH is a labelled dataset: keep its boxes, and add --knuckles or --doubt-missed",
+        help="each PATH is a labelled dataset: keep its boxes, add --knuckles or --doubt-missed",
     )
     group.add_argument(
         "--doubt-missed",

@@ -60,8 +60,8 @@ class _Judgement(NamedTuple):
         found = self.results.wait()[0] if self.results else np.empty((0, 7), np.float32)
         scores = final_scores(np.concatenate(lists)[:, 5], found[:, 6])
         owners = np.repeat(places, list(map(len, lists)))
-        columns = map(torch.from_numpy, (envelope(found), scores, owners))
-        kept = ops.batched_nms(*columns, FINAL_OVERLAP).numpy()  # type: ignore[call-arg]
+        bounds, ranks, groups = map(torch.from_numpy, (envelope(found), scores, owners))
+        kept = ops.batched_nms(bounds, ranks, groups, FINAL_OVERLAP).numpy()
         starts = dict(zip(places, accumulate(map(len, lists), initial=0), strict=False))
         owns = (kept[owners[kept] == place] for place in range(len(places)))
         return [

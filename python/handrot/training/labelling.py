@@ -47,7 +47,9 @@ def completed_labels(
         if labeller:
             is_wanted = np.isnan(angles) & ~sample.doubtful
             angles[is_wanted] = labeller(rgb, sample.boxes[is_wanted])
-        missed = off_the_labels(teacher.detect(rgb).boxes, sample.boxes) if teacher else []
+        missed = sample.boxes[:0]
+        if teacher:
+            missed = off_the_labels(teacher.detect(rgb).boxes, sample.boxes)
         hands = Hands.from_boxes(
             [*sample.boxes, *missed],
             [*np.where(sample.doubtful, 0.0, 1.0), *[0.0] * len(missed)],

@@ -12,6 +12,9 @@ from handrot.training.losses import LossStyle, Patches, take_rows
 from handrot.training.targets import HAND, HARD_NEGATIVE, HAS_DIRECTION, IGNORED, KIND
 
 PEAKS_PER_IMAGE = 24
+# Windows picked at random. A network that has seen only likely places is unsure of plain ones,
+# which the tracker and the SVM proposers show it.
+STRAYS_PER_IMAGE, STRAY_LOGIT = 0.4, 5.0
 JITTERS_PER_HAND = 3
 WIDE_JITTER_SHARE = 0.25
 RANDOM_ANGLE_SHARE = 0.12
@@ -32,6 +35,8 @@ def proposer_peaks(outputs: Tensor, anchors: Tensor, size: int) -> tuple[Tensor,
         is_peak = level == functional.max_pool2d(level, 3, 1, 1)
         peaks.append(torch.where(is_peak, level, -99.0).flatten(1))
     logits = torch.cat(peaks, 1)
+    is_stray = torch.rand_like(logits) < STRAYS_PER_IMAGE / logits.size(1)
+    logits = logits.masked_fill(is_stray, STRAY_LOGIT)
     logits, index = (logits + 0.7 * torch.randn_like(logits)).topk(PEAKS_PER_IMAGE)
     return decode_windows(take_rows(outputs, index), anchors[index]), logits
 
