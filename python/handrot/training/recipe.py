@@ -43,7 +43,7 @@ class Recipe:
     echo: bool = False
     """Show each scene a second time, mirrored, which halves the work of making scenes."""
     compile: bool = False
-    """On a GPU, run joint training through `torch.compile`, which takes minutes to start."""
+    """On a GPU, use `torch.compile` and let cuDNN time its kernels. Both take minutes to start."""
 
     def __post_init__(self) -> None:
         positive = "steps batch_size scene_size patches_per_scene learning_rate head_learning_rate"
