@@ -65,7 +65,7 @@ def test_training_lowers_the_loss(examples, optimiser):
     )
     learner = Learner(HandModel.load(), recipe, CPU)
     losses = [step["proposer"] for step in learner.learn(Repeating(examples, recipe), 10)]
-    assert losses[-1] < 0.9 * losses[0]
+    assert losses[-1] < 0.8 * losses[0]
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "muon"])

@@ -57,7 +57,7 @@ class _Judgement(NamedTuple):
         """Few boxes are left, and the host suppresses them sooner than it could start kernels."""
         places = [place for stack in self.scan.stacks for place in stack.places]
         lists = [self.proposals[place] for place in places]
-        found = self.results.wait()[0] if self.results else np.empty((0, 7), np.float32)
+        found = self.results.wait() if self.results else np.empty((0, 7), np.float32)
         scores = final_scores(np.concatenate(lists)[:, 5], found[:, 6])
         owners = np.repeat(places, list(map(len, lists)))
         bounds, ranks, groups = map(torch.from_numpy, (envelope(found), scores, owners))
@@ -151,7 +151,7 @@ class GpuBackend:
             found = (self._svm.propose(to_rgb(picture.pixels)) for picture in scan.batch)
             return [_as_rows(proposals.at_least(floor)) for proposals in found]
         assert scan.proposals is not None
-        return [rows[rows[:, 5] >= floor] for rows in scan.proposals.wait()[0]]
+        return [rows[rows[:, 5] >= floor] for rows in scan.proposals.wait()]
 
     def _follow(self, scan: _Scan, threshold: float) -> _Judgement:
         # The final score is at most the root of the proposal's.

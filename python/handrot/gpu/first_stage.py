@@ -147,14 +147,8 @@ class FirstStage:
         most = self._search.preset.max_proposals
         kept = ops.nms_padded(
             center_squares(candidates), candidates[..., 5], PROPOSAL_OVERLAP, most
-        )
-        return take_kept(candidates, kept)
-
-
-def take_kept(rows: Tensor, kept: Tensor) -> Tensor:
-    """The (B, N, C) rows at `nms_padded`'s indices, and NaN for its padding."""
-    kept = kept[..., None]
-    return rows.take_along_dim(kept.clamp(min=0), 1).masked_fill_(kept < 0, math.nan)
+        )[..., None]
+        return candidates.take_along_dim(kept.clamp(min=0), 1).masked_fill_(kept < 0, math.nan)
 
 
 def _regrouped(views: list[_View], most: int) -> Iterator[list[_View]]:

@@ -13,19 +13,15 @@ def upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
 
 
 class Download:
-    """Tensors on their way to the host, behind the work now on the current stream."""
+    """A tensor on its way to the host, behind the work now on the current stream."""
 
-    def __init__(self, *tensors: Tensor) -> None:
-        self._copies = [
-            torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda) for tensor in tensors
-        ]
-        for copy, tensor in zip(self._copies, tensors, strict=True):
-            copy.copy_(tensor, non_blocking=True)
-        device = tensors[0].device
-        streams = torch.get_device_module(device)
+    def __init__(self, tensor: Tensor) -> None:
+        self._copy = torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda)
+        self._copy.copy_(tensor, non_blocking=True)
+        streams = torch.get_device_module(tensor.device)
         self._arrived = streams.Event()
-        self._arrived.record(streams.current_stream(device))
+        self._arrived.record(streams.current_stream(tensor.device))
 
-    def wait(self) -> list[np.ndarray]:
+    def wait(self) -> np.ndarray:
         self._arrived.synchronize()
-        return [copy.numpy() for copy in self._copies]
+        return self._copy.numpy()

@@ -7,9 +7,10 @@ that of its own axes, which turn with the picture.
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from handrot.geometry import wrap_degrees
+from handrot.geometry import mirror, wrap_degrees
 
 ANGLE, KNUCKLE, HAS_DIRECTION, HAS_KNUCKLE, KIND = 4, 5, 6, 7, 8
 COLUMNS = 9
@@ -33,10 +34,8 @@ def pad_targets(targets: np.ndarray, rows: int) -> np.ndarray:
 
 
 def mirror_targets(targets: Tensor, width: int) -> Tensor:
-    mirrored = targets.clone()
-    mirrored[..., 0].neg_().add_(width)
-    mirrored[..., ANGLE : KNUCKLE + 1].neg_()
-    return mirrored
+    placed, flags = targets.tensor_split([KNUCKLE + 1], -1)
+    return torch.cat([mirror(placed, width), flags], -1)
 
 
 def move_targets(targets: np.ndarray, similarity: np.ndarray) -> np.ndarray:
