@@ -1,12 +1,12 @@
-"""Train the paper's five variants of the second stage at one budget, and print their figures."""
+"""Train the paper's five variants of the refiner at one budget, and print their figures."""
 
 import argparse
 from dataclasses import replace
 
+from alignment.comparison import VARIANTS, compare
 from handrot.formats import read_dataset
 from handrot.networks import SHIPPED_MODEL
 from handrot.training import Recipe
-from handrot.training.comparison import VARIANTS, compare
 from handrot.training.ranks import join_ranks
 
 

@@ -11,7 +11,7 @@ from handrot.evaluation import evaluate
 from handrot.formats import read_dataset
 from handrot.geometry import box_iou, envelope, wrap_degrees
 from handrot.images import to_rgb
-from handrot.training.photometric import compress_jpeg
+from handrot.training.data.photometric import compress_jpeg
 
 CONDITIONS = {
     "clean": lambda rgb: rgb,

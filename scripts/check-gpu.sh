@@ -49,8 +49,8 @@ rm -f "$logs/benchmarks.log"
 step build 80 python -m pip install --no-index --no-build-isolation --no-deps --target "$site" \
   -C cmake.define.HANDROT_CUDA=ON . || report
 # Without this, a machine with no usable GPU would skip every test and look like a pass.
-python -c 'import torch, handrot.gpu as gpu
-print(torch.cuda.get_device_name(gpu.cuda_device("cuda")), "with torch", torch.__version__)' || report
+python -c 'import torch, handrot.ops.kernels as kernels
+print(torch.cuda.get_device_name(kernels.cuda_device("cuda")), "with torch", torch.__version__)' || report
 
 step tests 110 env OMP_NUM_THREADS=2 "${pytest[@]}" -m gpu -n 6 tests/ops tests/gpu &
 for tool in memcheck synccheck; do

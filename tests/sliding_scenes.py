@@ -1,7 +1,18 @@
 """Drawn objects and clutter, for the sliding-window detector's tests."""
 
+from unittest import mock
+
 import cv2
 import numpy as np
+
+from handrot.sliding import training
+
+_ALL_VIEWS = {name: getattr(training, name) for name in ("POSITIVE_VIEWS", "_SMALLEST_VIEWS")}
+
+
+def every_positive_view():
+    """Undoes the tests' smaller training set, which lowers scores and so moves the threshold."""
+    return mock.patch.multiple(training, **_ALL_VIEWS)
 
 
 def clutter(rng, width=200, height=150):

@@ -6,27 +6,30 @@ from typing import Any
 import numpy as np
 
 from handrot.detector import Detector
+from handrot.extras import naming_extras
+from handrot.fields import Field
 from handrot.formats.results import hands_fields
+from handrot.hands import FIELDS
 from handrot.images import to_rgb
 from handrot.networks import ModelFile
-from handrot.presets import PRESETS
+from handrot.pipeline.presets import PRESETS
 
-try:
+with naming_extras():
     import pyarrow as pa
     import ray.data
-except ImportError as error:
-    raise ImportError("handrot.cluster needs Ray: install handrot with its 'ray' extra") from error
 
-_NUMBERS = pa.list_(pa.float64())
+
+def _arrow_type(field: Field) -> pa.DataType:
+    kind = pa.from_numpy_dtype(np.float64 if field.kind.dtype is np.float32 else field.kind.dtype)
+    for _ in field.shape:
+        kind = pa.list_(kind)
+    return kind
+
+
+_NOT_FROM_DETECT = ("track_id", "doubtful")
 _HAND = pa.struct(
-    {
-        "center": _NUMBERS,
-        "size": _NUMBERS,
-        "angle": pa.float64(),
-        "knuckle_angle": pa.float64(),
-        "score": pa.float64(),
-        "xyxy": _NUMBERS,
-    }
+    {name: _arrow_type(field) for name, field in FIELDS.items() if name not in _NOT_FROM_DETECT}
+    | {"xyxy": pa.list_(pa.float64())}
 )
 # Stated, because a batch with no hands or no errors would otherwise get other types.
 _ADDED = pa.schema(

@@ -8,16 +8,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from handrot.backend import Backend, Search
-from handrot.cpu_backend import CpuBackend
 from handrot.hands import Hands
 from handrot.images import Color, ImageLike, check_is_many
 from handrot.networks import SHIPPED_MODEL, ModelFile
-from handrot.networks.rotation_aware import Refined
-from handrot.presets import PRESETS
+from handrot.pipeline import PRESETS, Pipeline, Search, build_pipeline
 from handrot.threads import usable_threads
 from handrot.tracking import Tracker
 from handrot.video import VideoReader
@@ -33,7 +29,7 @@ class Detector:
         model: "fast", "balanced", "accurate", or a trained model (its path, or a `ModelFile`).
         device: "cpu", "cuda" or "cuda:N".
         threshold: the lowest score that is kept. It changes nothing else.
-        proposals: the first stage: "learned", "conv-svm" or "hog-svm".
+        proposals: the proposer: "learned", "conv-svm" or "hog-svm".
         preset: how a trained model is run: as "fast", "balanced" (the default) or "accurate".
         threads: CPU threads for one call. The default follows `torch.get_num_threads()`.
         min_hand_size: also scan at the scale that hands this many pixels wide need.
@@ -68,10 +64,9 @@ class Detector:
         self.threshold, self.max_hands = threshold, max_hands
         self._device, self._threads = str(device), threads
         self._file = _read_model(model)
-        doubts_order = proposals == "learned" and not self._file.folds_red_blue
-        self.search = Search(PRESETS[self._preset_name], proposals, min_hand_size, doubts_order)
-        self._backends: dict[tuple[int, int], Backend] = {}
-        self.backend  # noqa: B018  (a missing device or proposer fails here, not at the first image)
+        self.search = Search(PRESETS[self._preset_name], proposals, min_hand_size)
+        self._pipelines: dict[tuple[int, int, bool], Pipeline] = {}
+        self.pipeline()  # a missing device or proposer fails here, and not at the first image
 
     @property
     def threshold(self) -> float:
@@ -83,22 +78,16 @@ class Detector:
             raise ValueError(f"threshold runs from 0 to 1, got {value}")
         self._threshold = float(value)
 
-    @property
-    def backend(self) -> Backend:
-        """The stages, one by one. Engines belong to a process, so a child builds its own."""
-        threads = usable_threads(self._threads) if self._device.startswith("cpu") else 1
-        key = os.getpid(), threads
-        if key not in self._backends:
-            self._backends[key] = self._build_backend(threads)
-        return self._backends[key]
-
-    def _build_backend(self, threads: int) -> Backend:
-        if self._device.startswith("cpu"):
-            return CpuBackend(self._file, self.search, threads)
-        from handrot import gpu
-
-        device = gpu.cuda_device(self._device)
-        return gpu.GpuBackend(self._file, self.search, device, usable_threads(self._threads))
+    def pipeline(self, many: bool = False) -> Pipeline:
+        """The steps of a detection. Engines belong to a process, so a child builds its own."""
+        threads = usable_threads(self._threads)
+        on_cpu = self._device.startswith("cpu")
+        key = os.getpid(), threads if on_cpu else 1, many and on_cpu and threads > 1
+        if key not in self._pipelines:
+            self._pipelines[key] = build_pipeline(
+                self._file, self.search, self._device, threads, many
+            )
+        return self._pipelines[key]
 
     def detect(self, image: ImageLike, color: Color = "rgb") -> Hands:
         """The hands in a path, encoded bytes, a numpy array, a PIL image or a torch tensor.
@@ -106,13 +95,12 @@ class Detector:
         Arrays are (H, W) or (H, W, C) and tensors (C, H, W); floats run from 0 to 1; alpha is
         dropped. Pass `color="bgr"` for an array from OpenCV.
         """
-        backend = self.backend
-        return self._as_hands(backend.find(backend.load(image, color), self.threshold))
+        return self._best(self.pipeline().find(image, color, self.threshold))
 
     def detect_many(self, images: Iterable[ImageLike], color: Color = "rgb") -> Iterator[Hands]:
         """`detect` on each, lazily and in order, several at a time."""
         check_is_many(images)
-        return map(self._as_hands, self.backend.find_many(images, color, self.threshold))
+        return map(self._best, self.pipeline(many=True).find_many(images, color, self.threshold))
 
     def track(
         self, frames: str | os.PathLike | int | Iterable[ImageLike], color: Color = "rgb"
@@ -127,15 +115,12 @@ class Detector:
         check_is_many(frames)
         return (tracker.update(frame, color=color) for frame in frames)
 
-    def _as_hands(self, found: Refined) -> Hands:
-        boxes, knuckle_angles, scores = found
-        count = np.count_nonzero(scores >= self.threshold)
-        best = slice(min(count, self.max_hands or count))
-        return Hands.from_boxes(boxes[best], scores[best], knuckle_angles[best])
+    def _best(self, hands: Hands) -> Hands:
+        return hands[: self.max_hands] if self.max_hands else hands
 
     def __getstate__(self) -> dict[str, Any]:
         # Bytes, because multiprocessing would open a file descriptor for each tensor.
-        return {**self.__dict__, "_backends": {}, "_file": self._file.to_bytes()}
+        return {**self.__dict__, "_pipelines": {}, "_file": self._file.to_bytes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _file=ModelFile.from_bytes(state["_file"]))

@@ -1,13 +1,14 @@
 """What a detector returns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import torch
 
-from handrot import drawing, geometry, ops
+from handrot import conversions, drawing, geometry, ops
+from handrot.fields import ANGLE, FLAG, INTEGER, LENGTH, POINT, SCORE, Field, per_hand
 from handrot.images import Color, ImageLike, as_tensor, to_rgb
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from torchvision import tv_tensors
 
 Axis = Literal["angle", "knuckle_angle"]
-_PER_HAND = ("center", "size", "angle", "score", "knuckle_angle", "track_id")
 _PRINTED_ROWS = 20
 
 
@@ -27,25 +27,42 @@ class Hands:
     whose fields lack the first axis.
     """
 
-    center: np.ndarray
+    # The table of per-hand fields. Selecting, checking, mirroring, smoothing, result lines, exports
+    # and Ray's schema all follow it.
+    center: np.ndarray = field(metadata=per_hand(POINT, 2))
     """(N, 2) x and y in pixels."""
-    size: np.ndarray
+    size: np.ndarray = field(metadata=per_hand(LENGTH, 2))
     """(N, 2) width across the hand and height along it."""
-    angle: np.ndarray
+    angle: np.ndarray = field(metadata=per_hand(ANGLE))
     """(N,) degrees in (-180, 180], clockwise from straight up, from wrist to fingers."""
-    score: np.ndarray
+    score: np.ndarray = field(metadata=per_hand(SCORE))
     """(N,) from 0 to 1."""
-    knuckle_angle: np.ndarray
-    """(N,) like `angle`, from the wrist to the middle knuckle."""
-    track_id: np.ndarray | None = None
+    knuckle_angle: np.ndarray = field(metadata=per_hand(ANGLE))
+    """(N,) like `angle`, from the wrist to the middle knuckle. NaN if a label lacks it."""
+    track_id: np.ndarray | None = field(default=None, metadata=per_hand(INTEGER))
     """(N,) integers that follow each hand through a video; set by tracking."""
     frame: int | None = None
     seconds: float | None = None
+    doubtful: np.ndarray | None = field(default=None, metadata=per_hand(FLAG))
+    """(N,) in labels: True for a box that counts neither as a hand nor as background."""
+
+    def __post_init__(self) -> None:
+        count = np.shape(self.score)
+        if len(count) > 1:
+            raise ValueError(f"score must have shape (N,), got {count}")
+        for name, values in self.per_hand().items():
+            wanted = count + FIELDS[name].shape
+            if not isinstance(values, np.ndarray | np.generic):
+                object.__setattr__(
+                    self, name, values := np.asarray(values, FIELDS[name].kind.dtype)
+                )
+            if values.shape != wanted:
+                raise ValueError(
+                    f"{name} must have shape {wanted}, to go with score, got {values.shape}"
+                )
 
     @classmethod
-    def from_boxes(
-        cls, boxes: Any, score: Any, knuckle_angle: Any = None, **tracking: Any
-    ) -> "Hands":
+    def from_boxes(cls, boxes: Any, score: Any, knuckle_angle: Any = None, **more: Any) -> "Hands":
         """From (N, 5) rows of cx, cy, w, h, degrees. `knuckle_angle` defaults to those degrees."""
         rows = np.asarray(boxes, np.float32).reshape(-1, 5)
         knuckles = rows[:, 4] if knuckle_angle is None else np.asarray(knuckle_angle, np.float32)
@@ -55,8 +72,39 @@ class Hands:
             geometry.wrap_degrees(rows[:, 4]),
             np.asarray(score, np.float32),
             geometry.wrap_degrees(knuckles),
-            **tracking,
+            **more,
         )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Hands"]) -> "Hands":
+        """The hands of one or more parts, with the fields that all of them have."""
+        columns = [part._rows().per_hand() for part in parts]
+        shared = [name for name in FIELDS if all(name in own for own in columns)]
+        joined: dict[str, Any] = {n: np.concatenate([own[n] for own in columns]) for n in shared}
+        return cls(**joined, frame=parts[0].frame, seconds=parts[0].seconds)
+
+    def per_hand(self) -> dict[str, np.ndarray]:
+        """The per-hand fields that are not None, by name."""
+        own = self.__dict__
+        return {name: own[name] for name in FIELDS if own[name] is not None}
+
+    def mirrored(self, width: float) -> "Hands":
+        """The hands in the left-right mirror image of a picture that is `width` pixels wide."""
+        return self._mapped(lambda name, values: FIELDS[name].kind.mirror(values, width))
+
+    def mean_with(self, other: "Hands") -> "Hands":
+        """The average of two estimates of the same hands."""
+        return self._mapped(
+            lambda name, ours: FIELDS[name].kind.blend(ours, getattr(other, name), 0.5)
+        )
+
+    def _mapped(self, change: Callable[[str, np.ndarray], np.ndarray]) -> "Hands":
+        changed: dict[str, Any] = {name: change(name, v) for name, v in self.per_hand().items()}
+        return Hands(**changed, frame=self.frame, seconds=self.seconds)
+
+    def _rows(self) -> "Hands":
+        """With a first axis, which a single hand lacks."""
+        return self if self.score.ndim else self._mapped(lambda _, values: np.asarray(values)[None])
 
     @property
     def boxes(self) -> np.ndarray:
@@ -82,13 +130,7 @@ class Hands:
         return np.size(self.score)
 
     def __getitem__(self, index: Any) -> "Hands":
-        is_one = np.ndim(self.score) == 0
-        selected: dict[str, Any] = {
-            name: (np.asarray(values)[None] if is_one else values)[index]
-            for name in _PER_HAND
-            if (values := getattr(self, name)) is not None
-        }
-        return replace(self, **selected)
+        return self._rows()._mapped(lambda _, values: values[index])
 
     def __iter__(self) -> Iterator["Hands"]:
         return (self[index] for index in range(len(self)))
@@ -153,7 +195,7 @@ class Hands:
             raise ValueError(f"margin must be a finite number over -0.5, got {margin}")
         if not isinstance(size, int | np.integer):
             raise TypeError(f"size is the side of a square crop in pixels, got {size!r}")
-        hands = self[:]
+        hands = self._rows()
         side = hands.size.max(1) * (1 + 2 * margin)
         squares = torch.from_numpy(
             np.column_stack([hands.center, side, side, getattr(hands, align)]).astype(np.float32)
@@ -173,18 +215,20 @@ class Hands:
     def draw(self, image: ImageLike, color: Color = "rgb") -> np.ndarray:
         """A copy of the picture, in the channel order `color`, with boxes, arrows and scores."""
         rgb = to_rgb(image, color).copy()
-        hands = self[:]
+        hands = self._rows()
         drawing.draw_hands(rgb, hands.corners, hands.score, hands.track_id)
         return to_rgb(rgb, color)
 
     def to_supervision(self) -> "supervision.Detections":
         """For the supervision package's annotators, zones and trackers."""
-        from handrot.formats import to_supervision
-
-        return to_supervision(self[:])
+        hands = self._rows()
+        return conversions.supervision_detections(hands.xyxy, hands.corners, hands.per_hand())
 
     def to_torchvision(self, canvas_size: tuple[int, int]) -> "tv_tensors.BoundingBoxes":
         """torchvision's rotated boxes, on a picture of (height, width)."""
-        from handrot.formats import to_torchvision
+        return conversions.torchvision_boxes(self._rows().boxes, canvas_size)
 
-        return to_torchvision(self[:], canvas_size)
+
+FIELDS: dict[str, Field] = {
+    each.name: each.metadata["per_hand"] for each in fields(Hands) if each.metadata
+}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from handrot._opencv import cv2
-from handrot.atomic import replacing
+from handrot.files import replacing
 
 VIDEO_SUFFIXES = frozenset(
     f".{name}"

@@ -21,7 +21,7 @@ FRAMES = 6
 
 def brightness_finder(threads):
     return Finder(
-        find=lambda rgb: round(rgb.mean() / 10),
+        find=lambda rgb, _: round(rgb.mean() / 10),
         fields=lambda level: {"level": level},
         draw=lambda level, rgb: 255 - rgb,
         crops=lambda level, rgb: np.stack([rgb[:8, :8]] * 2),
@@ -70,7 +70,7 @@ def test_each_file_has_one_line_in_order():
 
 def test_images_are_worked_on_together():
     both = threading.Barrier(2, timeout=20)
-    finder = Finder(find=lambda rgb: both.wait(), fields=lambda _: {}, draw=None)
+    finder = Finder(find=lambda rgb, _: both.wait(), fields=lambda _: {}, draw=None)
     assert run("photos", finder=lambda threads: finder) == 0
 
 
@@ -225,7 +225,7 @@ def test_a_number_is_a_camera(clip, monkeypatch):
 
 def test_videos_are_worked_on_together_and_written_in_turn(clip):
     both = threading.Barrier(2, timeout=20)
-    finder = Finder(find=lambda rgb: both.wait(), fields=lambda _: {}, draw=None)
+    finder = Finder(find=lambda rgb, _: both.wait(), fields=lambda _: {}, draw=None)
     videos = [clip, shutil.copy(clip, "copy.mp4")]
     assert run(*videos, finder=lambda threads: finder) == 0
     expected = [(video, frame) for video in videos for frame in range(FRAMES)]
@@ -234,9 +234,9 @@ def test_videos_are_worked_on_together_and_written_in_turn(clip):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 def test_forked_workers_give_the_same_lines_and_their_death_is_an_error(monkeypatch, capsys):
-    monkeypatch.setattr("handrot.batch.job._IMAGES_WORTH_A_FORK", 1)
+    monkeypatch.setattr("handrot.batch.schedule._IMAGES_WORTH_A_FORK", 1)
     Path("photos/bad.jpg").touch()
-    dying = Finder(find=lambda rgb: os._exit(1), fields=None, draw=None)
+    dying = Finder(find=lambda rgb, _: os._exit(1), fields=None, draw=None)
     with pytest.raises(OSError, match="--resume"):
         run("photos", finder=lambda threads: dying, may_fork=True)
     assert run("photos", resume=True, may_fork=True) == 1

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
@@ -12,8 +14,7 @@ from hand_checks import assert_found, assert_same
 from handrot import Detector, ImageError
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_hand, draw_scene
-from handrot.networks import SHIPPED_MODEL, ModelFile
-from handrot.proposals import canvas
+from handrot.pipeline import canvas
 
 MODELS = ["fast", "balanced", "accurate"]
 
@@ -50,15 +51,6 @@ def test_forms_of_one_picture_agree(fast_detector, scene, tmp_path):
 def test_blank_pictures_have_no_hands(detectors, model, shape):
     hands = detectors[model].detect(np.zeros(shape, np.uint8))
     assert len(hands) == 0 and hands.center.shape == (0, 2)
-
-
-def test_a_model_that_does_not_fold_red_and_blue_scans_bgr_again(scene):
-    file = ModelFile.read(SHIPPED_MODEL)
-    file.architecture["fold_red_blue"] = False
-    detector, bgr = Detector(file), scene[..., ::-1]
-    assert_same(detector.detect(bgr), detector.detect(scene))
-    for swapped, plain in zip(detector.track([bgr] * 2), detector.track([scene] * 2), strict=True):
-        assert_same(swapped, plain)
 
 
 def test_a_forgotten_bgr_gives_the_same_hands(detector):
@@ -205,5 +197,8 @@ def test_demo_keeps_an_earlier_picture(tmp_path, monkeypatch, capsys):
     assert "Hands: 3" in capsys.readouterr().out
 
 
-def test_public_names_resolve():
-    assert all(getattr(handrot, name) for name in handrot.__all__)
+def test_public_names_are_listed_and_resolve():
+    code = "import handrot; print(*dir(handrot)); handrot.tracking.Tracker"
+    names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"Detector", "Hands", "HogDetector", "ops", "tracking"} <= set(names)
+    assert "importlib" not in names and all(getattr(handrot, name) for name in names)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -74,3 +76,18 @@ def test_pictures_come_back_in_the_order_given(scene):
     assert (drawn != scene).any()
     np.testing.assert_array_equal(HANDS.draw(bgr, color="bgr"), drawn[..., ::-1])
     np.testing.assert_array_equal(HANDS.crops(bgr, color="bgr"), HANDS.crops(scene)[..., ::-1])
+
+
+def test_shapes_are_checked():
+    with pytest.raises(ValueError, match=r"size must have shape \(3, 2\)"):
+        replace(HANDS, size=HANDS.size[:2])
+    with pytest.raises(ValueError, match="track_id"):
+        replace(HANDS, track_id=[1])
+
+
+def test_mirroring_and_averaging_follow_each_fields_kind():
+    mirrored = HANDS.mirrored(640)
+    np.testing.assert_allclose(mirrored.boxes[0], (490, 190, 96, 140, 25))
+    assert mirrored.angle[2] == 180 and mirrored.knuckle_angle.tolist() == [0, -80, -170]
+    mean = HANDS.mean_with(mirrored)
+    assert mean.center[:, 0].tolist() == [320] * 3 and mean.knuckle_angle[2] == 180

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 from dataclasses import replace
 
@@ -6,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from hand_checks import assert_found, assert_same
 from handrot import Detector
@@ -20,7 +19,7 @@ from handrot.networks.model_file import FORMAT
 from handrot.networks.onnx_engine import OnnxEngine
 from handrot.networks.proposer import flatten_levels
 from handrot.networks.trunks import build_trunk, timm_trunk
-from handrot.proposals.learned import score_levels, window_weights
+from handrot.pipeline.propose import score_levels, window_weights
 
 
 @pytest.fixture(scope="module")
@@ -43,30 +42,12 @@ def test_the_small_trunk_equals_timms():
     torch.testing.assert_close(ours(images), theirs(images))
 
 
-def test_the_networks_equal_the_prototype(shared_data, scene):
-    pytest.importorskip("timm")
-    starter = shared_data.parent / "starter"
-    if not starter.is_dir():
-        pytest.skip(f"no prototype at {starter}")
-    spec = importlib.util.spec_from_file_location("prototype", starter / "nets.py")
-    spec.loader.exec_module(nets := importlib.util.module_from_spec(spec))
-    weights = load_file(starter / "small.safetensors")
-    theirs = torch.nn.ModuleDict(
-        {"proposer": nets.Proposer("small"), "pd": nets.RotationAwareNet("small")}
-    ).eval()
-    theirs.load_state_dict(weights)
-    ours = HandModel().eval()
-    weights = {name.replace("pd.", "refiner.", 1): value for name, value in weights.items()}
-    for name in ("refiner.detection.6.weight", "refiner.detection.6.bias"):
-        weights[name] = torch.cat([weights[name], weights[name][5:]])
-    ours.load_state_dict(weights)
-
-    image = as_tensor(scene)[None] / 255
-    torch.testing.assert_close(ours.proposer(image), theirs["proposer"](image))
-    patches = nets.patches(image, torch.tensor([[[150, 190, 96, 140, 0.3]]]))
-    direction, _, outputs = theirs["pd"](patches)
-    torch.testing.assert_close(ours.refiner(patches)[0], direction)
-    torch.testing.assert_close(ours.refiner(patches)[1][:, :7], outputs, atol=1e-4, rtol=1e-4)
+def test_a_new_model_has_the_shipped_architecture(shipped):
+    new = HandModel().to_file()
+    assert new.architecture == shipped.architecture
+    assert {name: value.shape for name, value in new.weights.items()} == {
+        name: value.shape for name, value in shipped.weights.items()
+    }
 
 
 def test_native_window_scores_equal_the_modules(shipped, scene):

@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import functional as transforms
 
 from formats.dataset_files import HEIGHT, WIDTH, blank_image, corners_of
 from handrot import Hands
-from handrot.formats import Result, export, read_dataset, to_supervision, to_torchvision
+from handrot.formats import Result, export, read_dataset
 
 BOXES = [(60, 50, 20, 50, 30), (140, 45, 24, 36, -110)]
 CORNERS = np.array([corners_of(box) for box in BOXES])
@@ -109,19 +109,19 @@ def test_csv_names_stay_text_and_stay_paths(tmp_path):
 
 def test_supervision_draws_the_box_where_it_is():
     tracked = Hands.from_boxes(BOXES, [0.9, 0.6], track_id=np.array([4, 7]))
-    detections = to_supervision(tracked)
+    detections = Hands.to_supervision(tracked)
     assert detections[detections.confidence > 0.7].tracker_id.tolist() == [4]
     np.testing.assert_allclose(detections.data["xyxyxyxy"], CORNERS, atol=1e-3)
     canvas = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     drawn = supervision.OrientedBoxAnnotator().annotate(canvas, detections).any(axis=2)
     x, y = CORNERS.reshape(-1, 2).astype(int).T
     assert drawn[y, x].all()
-    assert [len(to_supervision(hands)) for hands in (HANDS[:0], HANDS[0])] == [0, 1]
+    assert [len(Hands.to_supervision(hands)) for hands in (HANDS[:0], HANDS[0])] == [0, 1]
 
 
 def test_torchvision_finds_the_same_corners():
-    boxes = to_torchvision(HANDS, (HEIGHT, WIDTH))
+    boxes = Hands.to_torchvision(HANDS, (HEIGHT, WIDTH))
     corners = transforms.convert_bounding_box_format(boxes, new_format="XYXYXYXY")
     torch.testing.assert_close(corners.data, torch.tensor(CORNERS).float().reshape(2, 8))
     assert HANDS.angle.tolist() == [30, -110]
-    assert to_torchvision(HANDS[:0], (HEIGHT, WIDTH)).shape == (0, 5)
+    assert Hands.to_torchvision(HANDS[:0], (HEIGHT, WIDTH)).shape == (0, 5)

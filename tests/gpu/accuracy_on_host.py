@@ -13,23 +13,32 @@ from pathlib import Path
 import pytest
 import torch
 
-import handrot.gpu
+import handrot
 from handrot.evaluation import evaluate
 from handrot.formats import read_dataset
-from handrot.gpu import engine, first_stage, graphs
+from handrot.ops import kernels
+from handrot.pipeline import cuda
+from handrot.pipeline.cuda import engine, graphs
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from gpu.on_host import host_kernels
 
 
 def detector_on_host(patch):
-    patch.setattr(handrot.gpu, "cuda_device", lambda name: torch.device("cpu"))
-    patch.setattr(handrot.gpu, "GpuBackend", partial(handrot.gpu.GpuBackend, dtype=torch.float32))
-    patch.setattr(first_stage, "launch", lambda _, *args: host_kernels().resize(0, 0, print, *args))
+    patch.setattr(kernels, "cuda_device", lambda name: torch.device("cpu"))
+    patch.setattr(cuda, "CudaRunner", partial(cuda.CudaRunner, dtype=torch.float32))
+    resize = partial(host_kernels().resize, 0, 0, print)
+    patch.setattr(
+        kernels,
+        "resize_into",
+        lambda images, canvases, size, origin, *more: resize(
+            images, canvases, *size, *origin, *more
+        ),
+    )
     patch.setattr(engine, "_layer_for", lambda conv: engine._Convolution)
     patch.setattr(graphs.Graphs, "run", lambda self, function, rows, *inputs: function(*inputs))
     detector = handrot.Detector(device="cuda", threshold=0)
-    for layer in detector.backend._first._engine._model.half().float().modules():
+    for layer in detector.pipeline().refiner.engine._model.half().float().modules():
         layer.register_forward_hook(lambda layer, inputs, output: output.half().float())
     return detector
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from gpu.devices import CUDA_DEVICES
-from handrot.gpu.graphs import Graphs
+from handrot.pipeline.cuda.graphs import Graphs
 
 
 @pytest.fixture(params=CUDA_DEVICES)

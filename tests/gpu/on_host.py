@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from handrot.ops import _backend, _cuda
+from handrot.ops import _cuda, _dispatch
 
 ROOT = Path(__file__).parents[2]
 SHIM = Path(__file__).with_name("host")
@@ -72,6 +72,6 @@ def cuda_kernels_on_host():
         getattr(kernels, kernel)(0, 0, lambda size: allocate(size).fill_(255), first, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_backend, "_uses_cpu", lambda tensor: False)
+        patch.setattr(_dispatch, "_uses_cpu", lambda tensor: False)
         patch.setattr(_cuda, "_enqueue", enqueue)
         yield

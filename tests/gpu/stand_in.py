@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import handrot.gpu
 from gpu.on_host import cuda_kernels_on_host
+from handrot.ops import kernels
+from handrot.pipeline import cuda
 
 aten = torch.ops.aten
 READS_THE_DEVICE = {
@@ -44,7 +45,7 @@ def capture_on_host(body, pool):
 @contextmanager
 def cuda_detector_on_host(dtype=torch.float32):
     with cuda_kernels_on_host(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(handrot.gpu, "cuda_device", lambda name: torch.device("cpu"))
-        patch.setattr(handrot.gpu, "GpuBackend", partial(handrot.gpu.GpuBackend, dtype=dtype))
-        patch.setattr(handrot.gpu.graphs, "capture", capture_on_host)
+        patch.setattr(kernels, "cuda_device", lambda name: torch.device("cpu"))
+        patch.setattr(cuda, "CudaRunner", partial(cuda.CudaRunner, dtype=dtype))
+        patch.setattr(cuda.graphs, "capture", capture_on_host)
         yield

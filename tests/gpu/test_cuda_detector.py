@@ -13,14 +13,13 @@ import torch
 
 import handrot
 from gpu.stand_in import cuda_detector_on_host
-from handrot import presets
 from handrot.demo import draw_scene
 from handrot.geometry import wrap_degrees
-from handrot.gpu import backend, first_stage, second_stage
 from handrot.images import ImageError, write_image
 from handrot.networks import SHIPPED_MODEL, ModelFile
-from handrot.proposals import Proposals, canvas
-from handrot.proposals.svm import SvmProposer
+from handrot.pipeline import canvas, presets
+from handrot.pipeline.cuda import patches, propose, runner
+from handrot.pipeline.svm import SvmProposer
 
 TWO_HANDS = draw_scene([(45, 60, 34, 50, -25), (115, 55, 32, 46, 110)], (160, 120))
 ONE_HAND = draw_scene([(85, 60, 40, 58, 170)], (160, 120), seed=1)
@@ -54,9 +53,9 @@ def device(cuda):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    for module in (backend, first_stage):
+    for module in (runner, propose):
         monkeypatch.setattr(module, "CANVAS_COUNTS", (1, 3))
-    monkeypatch.setattr(second_stage, "PATCH_COUNTS", (2, 4))
+    monkeypatch.setattr(patches, "PATCH_COUNTS", (2, 4))
 
 
 def assert_same_hands(actual, expected, pixels=0.5, degrees=1.0, score=0.01):
@@ -101,7 +100,7 @@ def test_half_precision_changes_little(on_cuda):
 def test_tiles_answer_for_their_own_part(on_cuda, monkeypatch):
     monkeypatch.setattr(canvas, "TILE", 192)
     monkeypatch.setattr(canvas, "TILE_MARGIN", 32)
-    monkeypatch.setattr(first_stage, "CANVAS_SIDES", (96, 128, 160, 192))
+    monkeypatch.setattr(propose, "CANVAS_SIDES", (96, 128, 160, 192))
     expected = on_cpu().detect(TWO_HANDS)
     assert len(expected) == 2
     with on_cuda() as detector:
@@ -109,7 +108,7 @@ def test_tiles_answer_for_their_own_part(on_cuda, monkeypatch):
 
 
 def test_a_canvas_with_too_many_windows_keeps_its_best(on_cuda, monkeypatch):
-    monkeypatch.setattr(first_stage, "_FEWEST_WINDOWS", 1)
+    monkeypatch.setattr(propose, "_FEWEST_WINDOWS", 1)
     expected = on_cpu().detect(TWO_HANDS)
     with on_cuda() as detector:
         assert_same_hands(detector.detect(TWO_HANDS), expected)
@@ -157,7 +156,10 @@ def test_a_tensor_on_the_device_is_read_in_place(on_cuda, device):
     rgba = torch.zeros(120, 160, 4, dtype=torch.uint8, device=device).permute(2, 0, 1)
     rgba[:3] = torch.from_numpy(ONE_HAND).permute(2, 0, 1)
     with on_cuda() as detector:
-        assert detector.backend.load(rgba, "rgb").pixels.data_ptr() == rgba.data_ptr()
+        assert (
+            detector.pipeline().runner.load(rgba, "rgb").images[0].pixels.data_ptr()
+            == rgba.data_ptr()
+        )
         assert_same_hands(detector.detect(rgba), detector.detect(ONE_HAND), 0, 0, 0)
 
 
@@ -168,7 +170,7 @@ def test_every_form_of_tensor_loads_as_on_the_cpu(on_cuda, device):
     with on_cuda() as detector:
         for image in forms:
             for color in ("rgb", "bgr"):
-                pixels = detector.backend.load(image.to(device), color).pixels
+                pixels = detector.pipeline().runner.load(image.to(device), color).images[0].pixels
                 expected = handrot.images.to_rgb(image, color)
                 np.testing.assert_array_equal(pixels.permute(1, 2, 0).cpu(), expected)
 
@@ -195,11 +197,11 @@ def test_new_image_sizes_reuse_graphs(on_cuda, captures):
     assert captures == ["_scan", "_suppress"]
 
 
-def test_an_svm_proposer_feeds_the_second_stage(on_cuda, monkeypatch):
-    propose = SvmProposer.propose
+def test_an_svm_proposer_feeds_the_refiner(on_cuda, monkeypatch):
+    whole = SvmProposer.propose
 
     def best_few(*arguments):
-        return Proposals(*(values[:12] for values in propose(*arguments)))
+        return whole(*arguments).take(slice(12))
 
     monkeypatch.setattr(SvmProposer, "propose", best_few)
     options = {"proposals": "hog-svm", "threshold": 0, "max_hands": 1}

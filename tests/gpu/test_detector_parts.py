@@ -6,10 +6,10 @@ from torch.testing import assert_close
 
 from gpu.devices import using
 from gpu.stand_in import CaptureRules, capture_on_host
-from handrot.gpu import engine, graphs
 from handrot.networks.layers import GREY_BYTE, conv_layers
 from handrot.ops._cuda import launch
-from handrot.proposals.canvas import oversampling, scaled_canvas, scaled_size
+from handrot.pipeline.canvas import oversampling, scaled_canvas, scaled_size
+from handrot.pipeline.cuda import engine, graphs
 
 
 @pytest.mark.parametrize("scale", [2, 1, 0.77, 0.5, 0.31, 0.1, 0.001])

@@ -3,7 +3,7 @@ import pytest
 
 from handrot import HogDetector
 from handrot.sliding import training
-from sliding_scenes import clutter, crops
+from sliding_scenes import clutter, crops, every_positive_view
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -28,4 +28,5 @@ def signs():
 
 @pytest.fixture(scope="module")
 def sign_detector(signs, scenes):
-    return HogDetector.train(signs, scenes, mining_rounds=2, progress=False)
+    with every_positive_view():
+        return HogDetector.train(signs, scenes, mining_rounds=2, progress=False)

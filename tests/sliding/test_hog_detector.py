@@ -17,7 +17,7 @@ from handrot.sliding import Objects
 from handrot.sliding.mining import HardestWindows
 from handrot.sliding.objects import merge_windows
 from handrot.sliding.template import FORMAT
-from sliding_scenes import clutter, crops, scene_with
+from sliding_scenes import clutter, crops, every_positive_view, scene_with
 
 BOXES = np.array([[20, 30, 50, 60], [90, 20, 150, 80], [170, 90, 310, 230]])
 
@@ -35,7 +35,7 @@ def quickly(positives, negatives, **options):
 def test_the_cascade_and_the_dense_scan_find_objects_of_every_size(sign_detector):
     assert [template.cell_size for template in sign_detector.templates] == [12, 6, 3]
     assert_finds(sign_detector.detect(scene_with(BOXES)), BOXES)
-    assert_finds(sign_detector.dense().detect(scene_with(BOXES))[:3], BOXES)
+    assert_finds(sign_detector.dense().detect(scene_with(BOXES)), BOXES)
     assert len(sign_detector.detect(scene_with([]))) == 0
 
 
@@ -143,7 +143,9 @@ def test_an_object_that_is_only_an_outline_keeps_its_rim(scenes):
     frame = np.pad(np.full((40, 40), 230, np.uint8), 2, constant_values=60)
     scene = np.full((200, 260), 60, np.uint8)
     scene[54:134, 74:154] = 230
-    assert_finds(quickly([frame], scenes).detect(scene, -0.5)[:1], [[70, 50, 158, 138]])
+    with every_positive_view():
+        detector = quickly([frame], scenes)
+    assert_finds(detector.detect(scene)[:1], [[70, 50, 158, 138]])
 
 
 def test_annotated_images_teach_as_crops_do(scenes, tmp_path):

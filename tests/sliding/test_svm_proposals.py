@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import norm
 
 from handrot import Detector
 from handrot.cli import main
@@ -14,7 +15,7 @@ from handrot.formats import Sample, read_dataset
 from handrot.geometry import box_iou, envelope
 from handrot.images import write_image
 from handrot.networks import SHIPPED_MODEL, ModelFile
-from handrot.proposals import Proposals
+from handrot.pipeline.propose import Proposals
 from handrot.training import svm_fitting
 from handrot.training.svm_fitting import aspect_clusters, refit_conv_svm, refit_hog_svm
 
@@ -56,13 +57,12 @@ def test_enlarged_levels_cover_a_hand_of_ten_pixels(proposals):
     assert best_overlaps(box, windows.boxes) > 0.5
 
 
-def test_a_floor_only_drops_proposals(drawn):
-    backend = Detector(proposals="hog-svm", threads=1).backend
-    picture = backend.load(drawn[0].image, "rgb")
-    everything = backend.propose(picture)
-    assert torch.equal(
-        backend.propose(picture).at_least(float(everything.scores[4])).boxes, everything.boxes[:5]
-    )
+def test_a_threshold_only_drops_proposals(drawn):
+    pipeline = Detector(proposals="hog-svm", threads=1).pipeline()
+    batch = pipeline.runner.load(drawn[0].image, "rgb")
+    everything = pipeline.propose(0, batch)()
+    best = pipeline.propose(float(everything.scores[4:6].mean()) ** 0.5, batch)()
+    np.testing.assert_array_equal(best.boxes, everything.boxes[:5])
 
 
 def test_conv_svm_is_refitted_into_the_model_file(drawn, tmp_path):
@@ -80,7 +80,7 @@ def test_hog_svm_is_refitted_with_thresholds_that_cover_the_validation_hands(
 ):
     monkeypatch.setattr(svm_fitting, "HOG_RECIPE", svm_fitting.SvmRecipe(8, 100, 300, 0.5))
     refit_hog_svm(drawn[:3], drawn[3:], tmp_path / "hog.safetensors", progress=False)
-    monkeypatch.setattr("handrot.proposals.svm.SHIPPED_HOG_SVM", tmp_path / "hog.safetensors")
+    monkeypatch.setattr("handrot.pipeline.svm.SHIPPED_HOG_SVM", tmp_path / "hog.safetensors")
     detector = Detector(proposals="hog-svm", threads=1)
     for sample in drawn[3:]:
         assert best_overlaps(sample.boxes, long_list(detector, sample.image).boxes).min() >= 0.5
@@ -101,8 +101,8 @@ def test_recall_and_mabo_count_the_best_windows_first():
         Sample.from_boxes("a.png", [[50, 50, 100, 100, 0], [300, 50, 20, 20, 0]]),
         Sample.from_boxes("b.png", []),
     ]
-    boxes = torch.tensor([[50.0, 50, 100, 40, 0], [300, 50, 20, 16, 0], [50, 50, 100, 60, 0]])
-    found = [Proposals(boxes, torch.ones(3)), Proposals(boxes[:0], torch.ones(0))]
+    boxes = np.array([[50.0, 50, 100, 40, 0], [300, 50, 20, 16, 0], [50, 50, 100, 60, 0]])
+    found = [Proposals.of_one_image(boxes[:count], np.ones(count)) for count in (3, 0)]
     assert evaluate_proposals(samples, found).rows() == [
         pytest.approx({"windows": 0.5, "recall": 0, "mabo": 20, "recall_big": 0, "mabo_big": 40}),
         pytest.approx(
@@ -140,6 +140,8 @@ def test_recall_on_oxford_photos(shared_data, proposals):
 def test_calibration_finds_the_odds_when_margins_lie_far_from_its_start():
     rng = np.random.default_rng(0)
     hits = np.arange(30_000) < 2_000
-    margins = rng.normal(4 + hits, 1)
+    # Quantiles, because random draws would move the offset by about as much as the tolerance.
+    spread = [norm.ppf((np.arange(count) + 0.5) / count) for count in (2_000, 28_000)]
+    margins = 4 + hits + np.concatenate(spread)
     rows = np.column_stack([margins, rng.normal(size=len(hits)), np.ones(len(hits))])
-    assert svm_fitting.balanced_logistic(rows, hits) == pytest.approx([1, 0, -4.5], abs=0.4)
+    assert svm_fitting.balanced_logistic(rows, hits) == pytest.approx([1, 0, -4.5], abs=0.25)

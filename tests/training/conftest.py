@@ -7,7 +7,7 @@ from handrot import Hands
 from handrot.demo import draw_scene
 from handrot.formats import Result, read_dataset
 from handrot.images import write_image
-from handrot.training.examples import weighted_examples
+from handrot.training.data.examples import weighted_examples
 
 
 @pytest.fixture(scope="session")

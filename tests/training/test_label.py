@@ -8,9 +8,9 @@ from handrot.cli import label, main
 from handrot.formats import read_dataset
 from handrot.geometry import wrap_degrees
 from handrot.images import to_rgb
-from handrot.training.examples import weighted_examples
+from handrot.training.data.examples import weighted_examples
+from handrot.training.data.targets import HAND, HAS_KNUCKLE, KIND
 from handrot.training.knuckles import KnuckleLabeller
-from handrot.training.targets import HAND, HAS_KNUCKLE, KIND
 
 
 def test_a_labelled_folder_is_a_training_set(drawn_labels, samples, tmp_path):
@@ -67,3 +67,14 @@ def test_the_landmark_model_finds_the_axis_of_drawn_hands_and_not_of_background(
     assert np.isnan(
         labeller(np.full((200, 200, 3), 128, np.uint8), np.array([[99.0, 99, 50, 50, 0]]))
     ).all()
+
+
+def test_keep_boxes_draws_and_resumes_like_detect(drawn_labels, tmp_path):
+    output = tmp_path / "labels.jsonl"
+    words = ["label", str(drawn_labels), "--keep-boxes", "--doubt-missed", "-q", "-o", str(output)]
+    assert main([*words, "--draw", str(tmp_path / "drawn")]) == 0
+    assert len(list((tmp_path / "drawn").iterdir())) == 12
+    lines = output.read_text().splitlines(True)
+    output.write_text("".join(lines[:5]) + lines[5][:40])
+    assert main([*words, "--resume"]) == 0
+    assert output.read_text() == "".join(lines)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from handrot.training.muon import Muon, orthogonalised
+from handrot.training.running.muon import Muon, orthogonalised
 
 
 def test_singular_values_end_near_one():

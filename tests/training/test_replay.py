@@ -5,13 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from alignment import comparison
 from gpu.devices import NEEDS_GPU
 from gpu.stand_in import CaptureRules
-from handrot.gpu import graphs
 from handrot.networks import SHIPPED_MODEL, HandModel
-from handrot.training import Recipe, comparison, learner, replay
+from handrot.pipeline.cuda import graphs
+from handrot.training import Recipe
+from handrot.training.data.scenes import Scenes
 from handrot.training.ranks import Ranks, join_ranks
-from handrot.training.scenes import Scenes
+from handrot.training.running import learner, replay
 
 RECIPE = Recipe(
     steps=8, batch_size=2, scene_size=96, patches_per_scene=2, int8_share=0.5, optimiser="muon"
@@ -20,7 +22,7 @@ RECIPE = Recipe(
 
 def losses_of(examples, ranks):
     pupil = learner.Learner(HandModel.load(), RECIPE, ranks, HandModel.load())
-    steps = pupil.learn(Scenes(examples, RECIPE, unspoiled=True), RECIPE.steps)
+    steps = pupil.learn(Scenes(examples, RECIPE, clean=True), RECIPE.steps)
     return torch.stack([torch.stack(list(losses.values())) for losses in steps])
 
 

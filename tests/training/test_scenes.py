@@ -7,14 +7,23 @@ import pytest
 import torch
 
 from handrot.geometry import mirror
-from handrot.training import Recipe, batches, hand_edits
-from handrot.training.examples import hold_out, weighted_examples
-from handrot.training.photometric import recolour
-from handrot.training.pictures import Pictures
+from handrot.training import Recipe
+from handrot.training.data import batches, hand_edits
+from handrot.training.data.examples import hold_out, weighted_examples
+from handrot.training.data.image_cache import ImageCache
+from handrot.training.data.photometric import recolour
+from handrot.training.data.scenes import Scenes, mosaic, visible_targets
+from handrot.training.data.targets import (
+    ANGLE,
+    HAND,
+    IGNORED,
+    KIND,
+    KNUCKLE,
+    box_axes,
+    make_targets,
+)
+from handrot.training.data.views import View, random_view
 from handrot.training.ranks import Ranks
-from handrot.training.scenes import Scenes, mosaic, visible_targets
-from handrot.training.targets import ANGLE, HAND, IGNORED, KIND, KNUCKLE, box_axes, make_targets
-from handrot.training.views import View, random_view
 
 
 def centroid(mask):
@@ -52,7 +61,7 @@ def test_labels_follow_the_pixels_through_every_turn_and_mirror():
 
 def test_a_scene_depends_on_seed_and_index_alone(examples):
     def scenes(seed):
-        return Scenes(examples, Recipe(scene_size=96, seed=seed), unspoiled=True)
+        return Scenes(examples, Recipe(scene_size=96, seed=seed), clean=True)
 
     first, again = scenes(1), scenes(1)
     again[3]
@@ -88,7 +97,7 @@ def test_a_crowd_never_overflows_a_scenes_rows(examples):
 
 def test_pictures_past_the_memory_limit_are_read_again(samples, tmp_path):
     paths = [shutil.copy(sample.image, tmp_path) for sample in samples[:2]]
-    pictures = Pictures()
+    pictures = ImageCache()
     pictures.load(paths, most_bytes=256 * 192 * 3)
     assert pictures[paths[0]].rgb is pictures[paths[0]].rgb
     assert pictures[paths[1]].rgb is not pictures[paths[1]].rgb
@@ -108,11 +117,10 @@ def test_an_echo_is_an_earlier_batch_mirrored_wherever_a_run_resumes(examples, m
     torch.testing.assert_close(whole[3].targets[..., :5], mirror(whole[0].targets[..., :5], 64))
 
 
-def test_red_and_blue_swap_half_the_time():
+def test_recolouring_keeps_skin_warm_or_makes_it_grey():
     skin, random = np.full((1, 1, 3), (200, 130, 90), np.uint8), np.random.default_rng(0)
-    red, _, blue = np.array([recolour(skin, 0.5, random)[0, 0] for _ in range(600)]).T
-    assert (blue > red).sum() / (blue != red).sum() == pytest.approx(0.5, abs=0.07)
-    assert (blue == red).mean() > 0.1
+    red, _, blue = np.array([recolour(skin, random)[0, 0] for _ in range(600)]).T
+    assert (blue <= red).all() and (blue == red).mean() > 0.1
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,12 @@ from handrot import Detector
 from handrot.cli import main
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
 from handrot.training import Recipe, train, trainer
-from handrot.training.checkpoint import Checkpoint
-from handrot.training.learner import Learner
-from handrot.training.mining import find_false_alarms, with_false_alarms
+from handrot.training.data.scenes import Scenes
+from handrot.training.data.targets import HAND, HARD_NEGATIVE, KIND
 from handrot.training.ranks import Ranks
-from handrot.training.scenes import Scenes
-from handrot.training.targets import HAND, HARD_NEGATIVE, KIND
+from handrot.training.running.checkpoint import Checkpoint
+from handrot.training.running.learner import Learner
+from handrot.training.running.mining import find_false_alarms, with_false_alarms
 
 CPU = Ranks(torch.device("cpu"))
 TOY = Recipe(
@@ -87,13 +87,11 @@ def test_weights_that_blow_up_never_reach_the_checkpoint(samples, tmp_path, unex
     assert all(t.isfinite().all() for t in load_file(output.with_suffix(".checkpoint")).values())
 
 
-def test_a_checkpoint_of_version_1_resumes(tmp_path):
+def test_a_checkpoint_of_version_1_is_refused_with_the_way_out(tmp_path):
     path, header = tmp_path / "old.checkpoint", {"history": [], "false_alarms": [], "version": 1}
-    metadata = {"handrot-checkpoint": json.dumps(header | {"settings": {"steps": 6}})}
-    save_file({"step": torch.tensor(3)}, path, metadata)
-    assert Checkpoint.read(path, asdict(TOY)).tensors["step"] == 3
-    with pytest.raises(ValueError, match="optimiser was adamw"):
-        Checkpoint.read(path, asdict(replace(TOY, optimiser="muon")))
+    save_file({"step": torch.tensor(3)}, path, {"handrot-checkpoint": json.dumps(header)})
+    with pytest.raises(ValueError, match="finish the run with handrot 0"):
+        Checkpoint.read(path, asdict(TOY))
 
 
 def test_a_killed_run_resumes_to_the_same_weights(

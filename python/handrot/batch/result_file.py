@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from handrot.batch.sources import location_of
+from handrot.files import refuse_overwrite
 
 _LINE_START = b'{"image": '
 
@@ -58,7 +59,7 @@ class ResultFile:
         elif overwrite:
             file.truncate(0)
         elif path.stat().st_size:
-            raise FileExistsError(f"{path} exists; --resume continues it, --overwrite replaces it")
+            refuse_overwrite([path], overwrite, "--resume continues it, ")
 
     def _continue(self, file: BinaryIO, path: Path) -> None:
         """Note what is done, and drop a last line that a kill cut short."""

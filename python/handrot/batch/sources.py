@@ -1,17 +1,19 @@
 """Turns the paths on a command line into the images, videos and cameras to work on."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from handrot.files import walk
 from handrot.images import IMAGE_SUFFIXES
 from handrot.video import VIDEO_SUFFIXES
 
 # A photo that cannot be read should be reported, and not passed over as if it were a text file.
 _PICKED_UP = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".avif", ".gif", ".heic", ".heif", ".ppm", ".pgm"}
+OUTPUT_MARK = ".handrot-output"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +43,15 @@ def find_sources(
 ) -> list[Source]:
     """Each file once, in the order given and sorted within a folder."""
     skipped = {folder.resolve() for folder in skipped_folders}
+
+    def is_skipped(folder: Path) -> bool:
+        return folder in skipped or is_output_folder(folder)
+
     cameras, roots = {}, []
     names: dict[str, tuple[str, Path]] = {}
     for path in paths:
         if Path(path).is_dir():
-            found = list(_walk(path, set(skipped), report))
+            found = list(walk(path, _PICKED_UP, skip=is_skipped, on_error=report))
             if not found:
                 report(FileNotFoundError(f"{path}: no images or videos in this folder"))
             root = Path(path).resolve()
@@ -72,26 +78,6 @@ def find_sources(
         for location, (name, place) in names.items()
     ]
     return files + list(cameras.values())
-
-
-def _walk(folder: str, seen: set[Path], report: Callable[[Exception], None]) -> Iterator[str]:
-    seen.add(Path(folder).resolve())
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        report(error)
-        return
-    for entry in entries:
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            if Path(entry).resolve() not in seen and not is_output_folder(Path(entry)):
-                yield from _walk(entry.path, seen, report)
-        elif entry.name[entry.name.rfind(".") :].lower() in _PICKED_UP:
-            yield entry.path
-
-
-OUTPUT_MARK = ".handrot-output"
 
 
 def is_output_folder(folder: Path) -> bool:

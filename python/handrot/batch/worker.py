@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from handrot.batch.pictures import PictureFolders
+from handrot.batch.output_folders import OutputFolders
 from handrot.batch.sources import Source
 from handrot.images import to_rgb
 from handrot.parallel import map_ahead, read_ahead
@@ -19,14 +19,16 @@ from handrot.video import Frame, VideoReader, VideoWriter
 Found = TypeVar("Found")
 Record = dict[str, Any]
 
+# What one bad file can raise. Anything else is a fault of ours, and ends the run.
+FILE_ERRORS = (ValueError, OSError, MemoryError)
 _FRAMES_AHEAD = 4
 
 
 @dataclass(frozen=True)
 class Finder(Generic[Found]):
-    """What a job needs from a detector. Pictures are RGB arrays, and `find` must be thread-safe."""
+    """What a job needs from a detector. Images are RGB arrays, and `find` must be thread-safe."""
 
-    find: Callable[[np.ndarray], Found]
+    find: Callable[[np.ndarray, Source], Found]
     fields: Callable[[Found], Record]
     """What a line holds after the picture's name and size."""
     draw: Callable[[Found, np.ndarray], np.ndarray]
@@ -42,16 +44,16 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Worker:
-    """Pictures are saved before their record is given, so a line on disk means all is done."""
+    """Images are saved before their record is given, so a line on disk means all is done."""
 
     finder: Finder
-    pictures: PictureFolders
+    folders: OutputFolders
     show: bool
 
     def image(self, source: Source) -> Outcome:
         rgb = to_rgb(source.name)
-        found = self.finder.find(rgb)
-        return self._finish(source, rgb, found, partial(self.pictures.save_drawing, source))
+        found = self.finder.find(rgb, source)
+        return self._finish(source, rgb, found, partial(self.folders.save_drawing, source))
 
     def video(
         self, source: Source, lines_done: int, progress: tqdm
@@ -63,11 +65,15 @@ class Worker:
         reader = VideoReader(int(source.name) if live else source.name)
         progress.reset(reader.frame_count)
         finder, ahead = self.finder, 0 if live else _FRAMES_AHEAD
-        track = finder.start_tracking() if finder.start_tracking else lambda f: finder.find(f.rgb)
+        track = (
+            finder.start_tracking()
+            if finder.start_tracking
+            else lambda frame: finder.find(frame.rgb, source)
+        )
         with ExitStack() as stack:
             save = None
-            if self.pictures.draw:
-                path = self.pictures.cleared(self.pictures.drawing_path(source))
+            if self.folders.draw:
+                path = self.folders.cleared(self.folders.drawing_path(source))
                 save = stack.enter_context(VideoWriter(path, reader.fps)).write
 
             def finish(tracked: tuple[Frame, Any]) -> Outcome:
@@ -82,7 +88,7 @@ class Worker:
                     yield outcome
 
     def _is_finished(self, video: Source, lines_done: int) -> bool:
-        if self.pictures.draw and not self.pictures.drawing_path(video).exists():
+        if self.folders.draw and not self.folders.drawing_path(video).exists():
             return False
         return next(islice(VideoReader(video.name), lines_done, None), None) is None
 
@@ -95,13 +101,13 @@ class Worker:
         frame: Frame | None = None,
     ) -> Outcome:
         drawing = None
-        if self.pictures.draw or self.show:
+        if self.folders.draw or self.show:
             drawing = self.finder.draw(found, rgb)
-            if self.pictures.draw and save_drawing:
+            if self.folders.draw and save_drawing:
                 save_drawing(drawing)
-        if self.pictures.crops and self.finder.crops:
+        if self.folders.crops and self.finder.crops:
             crops = self.finder.crops(found, rgb)
-            self.pictures.save_crops(source, crops, frame.number if frame else None)
+            self.folders.save_crops(source, crops, frame.number if frame else None)
         record = {"image": source.name, "width": rgb.shape[1], "height": rgb.shape[0]}
         if frame:
             record |= {"frame": frame.number, "seconds": round(frame.seconds, 4)}

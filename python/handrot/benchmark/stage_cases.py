@@ -2,32 +2,42 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from handrot import ops
-from handrot.cpu_backend import CpuBackend
 from handrot.detector import Detector
 from handrot.images import as_tensor
 from handrot.networks.engine import Engine
-from handrot.networks.rotation_aware import PATCH_SIZE, patch_boxes, turn_upright
+from handrot.networks.refiner import PATCH_SIZE, patch_boxes, turn_upright
+from handrot.pipeline.cpu import CpuRunner
+from handrot.pipeline.runner import Pending
 
 
 def stage_cases(detector: Detector, rgb: np.ndarray) -> dict[str, Callable[[], object]]:
     """Indented steps are parts of the step above them."""
-    backend = detector.backend
-    picture = backend.load(rgb, "rgb")
-    propose = partial(backend.propose, picture)
-    proposals = propose().at_least(detector.threshold**2)
+    pipeline, threshold = detector.pipeline(), detector.threshold
+    runner = pipeline.runner
+    batch = runner.load(rgb, "rgb")
+
+    def finished(step: Callable[..., Pending], *arguments: object) -> Any:
+        with runner.running():
+            return step(*arguments)()
+
+    propose = partial(finished, pipeline.propose, threshold, batch)
+    proposals = propose()
     count = len(proposals.boxes)
+    refine = partial(finished, pipeline.refine, threshold, batch, proposals)
     cases: dict[str, Callable[[], object]] = {
-        "checking and loading the image": partial(backend.load, rgb, "rgb"),
+        "checking and loading the image": partial(runner.load, rgb, "rgb"),
         "proposals": propose,
-        f"second stage, on {count} proposals": partial(backend.judge, picture, proposals),
+        f"refiner, on {count} proposals": refine,
     }
-    if isinstance(backend, CpuBackend) and count:
-        cases |= _one_pass(backend.engine, as_tensor(picture), proposals.boxes)
+    if isinstance(runner, CpuRunner) and count:
+        boxes = torch.from_numpy(proposals.boxes)
+        cases |= _one_pass(pipeline.refiner.engine, as_tensor(batch), boxes)
     return cases | {"the whole of detect": partial(detector.detect, rgb)}
 
 

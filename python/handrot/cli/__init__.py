@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from handrot import __version__
+from handrot.extras import naming_extras
 
 COMMANDS = {
     "detect": "find the hands in images, folders, videos or a camera",
@@ -36,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_arguments(subparser)
     args = parser.parse_args(words)
     try:
-        return command.run(args)
+        with naming_extras():
+            return command.run(args)
     except BrokenPipeError:
         # The reader left, as `head` does; without this Python complains again while exiting.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -26,10 +26,12 @@ def add_batch_options(parser: argparse.ArgumentParser, crops: bool = False) -> N
     group.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
-def run_batch(args: argparse.Namespace, build_finder: Callable[[int], Finder]) -> int:
+def run_batch(
+    args: argparse.Namespace, build_finder: Callable[[int], Finder], paths: list[str] | None = None
+) -> int:
     """The exit status: 1 if any input was skipped. See `Job.run` for `build_finder`."""
     job = Job(
-        args.paths,
+        args.paths if paths is None else paths,
         output=None if args.output in (None, "-") else Path(args.output),
         draw=args.draw,
         crops=getattr(args, "crops", None),

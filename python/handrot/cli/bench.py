@@ -16,7 +16,7 @@ from handrot.benchmark.timing import format_seconds, time_together
 from handrot.cli.options import add_detector_options, build_detector
 from handrot.demo import draw_scene
 from handrot.images import to_rgb
-from handrot.presets import PRESETS
+from handrot.pipeline.presets import PRESETS
 from handrot.threads import torch_threads, usable_threads
 
 PAPER_IMAGE_SIZE = (500, 400)

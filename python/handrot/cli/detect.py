@@ -47,7 +47,7 @@ def _build_finder(args: argparse.Namespace, threads: int) -> Finder[Hands]:
         return lambda frame: tracker.update(frame.rgb, seconds=frame.seconds)
 
     return Finder(
-        find=detector.detect,
+        find=lambda rgb, _: detector.detect(rgb),
         fields=hands_fields,
         draw=Hands.draw,
         crops=lambda hands, rgb: hands.crops(

@@ -19,6 +19,7 @@ from handrot.evaluation.proposals import (
     long_list,
     plot_proposals,
 )
+from handrot.files import refuse_overwrite
 from handrot.formats import Sample
 from handrot.hands import Hands
 from handrot.parallel import map_ahead, usable_cores
@@ -63,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=None,
         nargs="?",
         const=PROPOSALS,
-        help="the first stage, whose recall and MABO are then reported too; "
+        help="the proposer, whose recall and MABO are then reported too; "
         "with no name, only those figures, for all three",
     )
 
@@ -76,14 +77,14 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--proposals runs a detector, so it cannot go with --results")
     title = f"{Path(args.results or args.model).name} on {args.dataset.resolve().name}"
     if args.proposals == PROPOSALS:
-        first_stages = _measure_proposers(args, samples, PROPOSALS)
-        _print(samples, {}, first_stages, args.json)
+        proposers = _measure_proposers(args, samples, PROPOSALS)
+        _print(samples, {}, proposers, args.json)
         if args.plot:
-            plot_proposals(first_stages, args.plot, title)
+            plot_proposals(proposers, args.plot, title)
         return 0
     report = evaluate(samples, _detections(args, samples))
-    first_stages = _measure_proposers(args, samples, [args.proposals] if args.proposals else [])
-    _print(samples, report.figures(), first_stages, args.json)
+    proposers = _measure_proposers(args, samples, [args.proposals] if args.proposals else [])
+    _print(samples, report.figures(), proposers, args.json)
     if args.plot:
         report.plot(args.plot, title)
     return 0
@@ -106,8 +107,7 @@ def _measure_proposers(
 def check_plot(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise ValueError(f"--plot is a .png, .svg, .pdf or .jpg file, got {path}")
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists; --overwrite replaces it")
+    refuse_overwrite([path], overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
@@ -127,12 +127,12 @@ def _detections(args: argparse.Namespace, samples: Sequence[Sample]) -> Iterable
 def _print(
     samples: Sequence[Sample],
     figures: dict[str, float],
-    first_stages: dict[str, ProposalReport],
+    proposers: dict[str, ProposalReport],
     as_json: bool,
 ) -> None:
     hands = sum(int((~sample.doubtful).sum()) for sample in samples)
     figures = _rounded(figures)
-    tables = {name: list(map(_rounded, each.rows())) for name, each in first_stages.items()}
+    tables = {name: list(map(_rounded, each.rows())) for name, each in proposers.items()}
     if as_json:
         counts = {"images": len(samples), "hands": hands}
         print(json.dumps(counts | figures | ({"proposals": tables} if tables else {})))

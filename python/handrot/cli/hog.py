@@ -17,12 +17,14 @@ from handrot.cli.batch import add_batch_options, run_batch
 from handrot.cli.eval import check_plot
 from handrot.evaluation import plot_curves
 from handrot.evaluation.faces import BOX_LIST_NAME, MATCH_IOU, evaluate_objects, read_box_list
+from handrot.files import refuse_overwrite
 from handrot.formats import read_dataset
 from handrot.formats.results import rounded
 from handrot.geometry import envelope
+from handrot.hog import HogDetector
+from handrot.hog.detector import DEFAULT_THRESHOLD, LOWEST_SCORE
 from handrot.images import IMAGE_SUFFIXES, write_image
-from handrot.sliding import HogDetector, Objects
-from handrot.sliding.detector import DEFAULT_THRESHOLD, LOWEST_SCORE
+from handrot.sliding import Objects
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -100,8 +102,7 @@ def _train(args: argparse.Namespace) -> int:
     for path in filter(None, (args.output, args.glyphs)):
         if path.is_dir():
             raise IsADirectoryError(f"{path} is a folder; name a file")
-        if path.exists() and not args.overwrite:
-            raise FileExistsError(f"{path} exists; --overwrite replaces it")
+        refuse_overwrite([path], args.overwrite)
         path.parent.mkdir(parents=True, exist_ok=True)
     if args.glyphs and args.glyphs.suffix.lower() not in IMAGE_SUFFIXES:
         raise ValueError(f"--glyphs is an image file such as template.png, got {args.glyphs}")
@@ -135,9 +136,11 @@ def _load(args: argparse.Namespace) -> HogDetector:
 def _detect(args: argparse.Namespace) -> int:
     detect = partial(_load(args).detect, threshold=args.threshold, min_size=args.min_size)
     detect(np.zeros((1, 1), np.uint8))  # a bad option fails once here, and not on every image
-    return run_batch(
-        args, lambda threads: Finder(partial(detect, threads=threads), _fields, Objects.draw)
-    )
+
+    def build_finder(threads: int) -> Finder[Objects]:
+        return Finder(lambda rgb, _: detect(rgb, threads=threads), _fields, Objects.draw)
+
+    return run_batch(args, build_finder)
 
 
 def _fields(objects: Objects) -> dict[str, Any]:

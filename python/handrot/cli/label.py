@@ -1,23 +1,22 @@
 """handrot label"""
 
 import argparse
-import json
-import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from handrot.atomic import write_atomically
 from handrot.batch import Finder
+from handrot.batch.sources import Source, location_of
 from handrot.cli.batch import add_batch_options, run_batch
 from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.cli.options import add_detector_options, build_detector
+from handrot.formats import Sample
+from handrot.formats.results import hands_fields
 from handrot.hands import Hands
 from handrot.training.knuckles import KnuckleLabeller
-from handrot.training.labelling import DOUBTFUL_SCORE, SURE_SCORE, completed_labels, label_fields
+from handrot.training.labelling import DOUBTFUL_SCORE, SURE_SCORE, as_labels, completed_labels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,28 +63,47 @@ def run(args: argparse.Namespace) -> int:
         return run_batch(args, partial(_teacher, args, labeller))
     if labeller is None and not args.doubt_missed:
         raise ValueError("--keep-boxes needs --knuckles or --doubt-missed, or it would add nothing")
-    if args.output not in (None, "-") and Path(args.output).exists() and not args.overwrite:
-        raise FileExistsError(f"{args.output} exists: choose another name, or pass --overwrite")
-    samples = [sample for path in args.paths for sample in load_dataset(args, path, "train")]
-    teacher = build_detector(args) if args.doubt_missed else None
-    lines = completed_labels(samples, labeller, teacher)
-    records = tqdm(lines, total=len(samples), disable=args.quiet)
-    text = "".join(json.dumps(record) + "\n" for record in records)
-    if args.output in (None, "-"):
-        sys.stdout.write(text)
-    else:
-        write_atomically(args.output, text.encode())
-    return 0
+    samples = _samples_by_location(args)
+    paths = [str(sample.image.absolute()) for sample in samples.values()]
+    return run_batch(args, partial(_completer, args, labeller, samples), paths)
 
 
-def _teacher(args: argparse.Namespace, labeller: KnuckleLabeller | None, threads: int) -> Finder:
+def _samples_by_location(args: argparse.Namespace) -> dict[str, Sample]:
+    samples: dict[str, Sample] = {}
+    for sample in (each for path in args.paths for each in load_dataset(args, path, "train")):
+        if not sample.directed.all():
+            raise ValueError(
+                f"{sample.image} has boxes without a direction, which --keep-boxes needs"
+            )
+        if samples.setdefault(location_of(sample.image), sample) is not sample:
+            raise ValueError(f"{sample.image} is labelled twice")
+    return samples
+
+
+def _completer(
+    args: argparse.Namespace,
+    labeller: KnuckleLabeller | None,
+    samples: dict[str, Sample],
+    threads: int,
+) -> Finder[Hands]:
+    teacher = build_detector(args, threads=threads) if args.doubt_missed else None
+
+    def find(rgb: np.ndarray, source: Source) -> Hands:
+        return completed_labels(rgb, samples[source.location], labeller, teacher)
+
+    return Finder(find=find, fields=hands_fields, draw=Hands.draw)
+
+
+def _teacher(
+    args: argparse.Namespace, labeller: KnuckleLabeller | None, threads: int
+) -> Finder[Hands]:
     detector = build_detector(args, threads=threads)
 
-    def find(rgb: np.ndarray) -> Hands:
-        hands = detector.detect(rgb)
+    def find(rgb: np.ndarray, _: Source) -> Hands:
+        hands = as_labels(detector.detect(rgb), args.sure)
         if args.teacher_knuckles:
             return hands
         angles = labeller(rgb, hands.boxes) if labeller else np.full_like(hands.angle, np.nan)
         return replace(hands, knuckle_angle=angles)
 
-    return Finder(find=find, fields=partial(label_fields, sure_score=args.sure), draw=Hands.draw)
+    return Finder(find=find, fields=hands_fields, draw=Hands.draw)

@@ -10,7 +10,7 @@ from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.formats import DatasetError, Sample
 from handrot.networks import SHIPPED_MODEL, Architecture
 from handrot.training import Recipe, train
-from handrot.training.examples import hold_out
+from handrot.training.data.examples import hold_out
 
 FINE_TUNING_EPOCHS = 10
 
@@ -41,15 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, metavar="N")
     add("--batch-size", type=int, metavar="N", help="scenes a step, over all ranks")
     add("--scene-size", type=int, metavar="PIXELS", help="a multiple of 32")
-    add("--patches-per-scene", type=int, metavar="N", help="second-stage examples; half are hands")
+    add("--patches-per-scene", type=int, metavar="N", help="refiner examples; half are hands")
     add("--learning-rate", type=float, metavar="RATE", help="of the trunks")
     add("--head-learning-rate", type=float, metavar="RATE", help="of the other layers")
     add("--weight-decay", type=float, metavar="RATE")
     add("--phases", type=_numbers, metavar="R,D,J", help="shares of rotation, detection and joint")
     add("--mining-rounds", type=int, metavar="N", help="rounds of hard negative mining")
     add("--mining-images", type=int, metavar="N", help="images searched in a round")
-    add("--losses", choices=("dense", "paper"), help="the second stage's losses and assignment")
-    add("--swap-share", type=float, metavar="SHARE", help="of views with red and blue swapped")
+    add("--losses", choices=("dense", "paper"), help="the refiner's losses and assignment")
     add("--anchoring", type=float, metavar="WEIGHT", help="of the starting model's answers")
     add("--int8-share", type=float, metavar="SHARE", help="of the steps, run through int8 rounding")
     add("--freeze-statistics", action=argparse.BooleanOptionalAction, help="of the batch norms")
@@ -74,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         datasets,
         args.output,
         _recipe(args, sum(map(len, datasets))),
-        start=Architecture(args.imagenet, fold_red_blue=True) if args.imagenet else args.model,
+        start=Architecture(args.imagenet) if args.imagenet else args.model,
         weights=args.weights,
         validation=validation,
         device=args.device,

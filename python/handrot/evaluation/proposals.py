@@ -1,4 +1,4 @@
-"""Recall and MABO of a first stage, against the number of windows an image."""
+"""Recall and MABO of a proposer, against the number of windows an image."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,9 +12,8 @@ from handrot.detector import Detector
 from handrot.evaluation.hands import BIG_AREA, MATCH_IOU
 from handrot.formats import Sample
 from handrot.images import to_rgb
-from handrot.proposals import Proposals
-from handrot.proposals.svm import MOST_WINDOWS, SvmProposer
-from handrot.threads import torch_threads
+from handrot.pipeline.propose import Proposals
+from handrot.pipeline.svm import MOST_WINDOWS, SvmProposer
 
 BUDGETS = (1, 3, 10, 30, 100, 300, 1000, 3000, MOST_WINDOWS)
 PAPER = {"windows": 7644, "recall": 99.9, "mabo": 74.1}
@@ -49,21 +48,23 @@ class ProposalReport:
 
 
 def long_list(detector: Detector, image: str | os.PathLike) -> Proposals:
-    """Every window of the detector's first stage, of which an SVM passes only a few on."""
-    backend = detector.backend
-    proposer = getattr(backend, "proposer", None)
-    if isinstance(proposer, SvmProposer):
-        with torch.inference_mode(), torch_threads(1):
+    """Every window of the detector's proposer, of which an SVM passes only a few on."""
+    runner = detector.pipeline().runner
+    proposer = getattr(runner, "proposer", None)
+    with runner.running():
+        if isinstance(proposer, SvmProposer):
             return proposer.windows(to_rgb(image))
-    return backend.propose(backend.load(image, "rgb"))
+        return runner.propose(runner.load(image, "rgb"))()
 
 
 def evaluate_proposals(samples: Sequence[Sample], proposals: Iterable[Proposals]) -> ProposalReport:
     """Overlaps are between upright envelopes, as in the paper."""
     windows, best_iou, big = [], [], []
-    for sample, (boxes, _) in zip(samples, proposals, strict=True):
+    for sample, (boxes, *_) in zip(samples, proposals, strict=True):
         hands = torch.from_numpy(sample.boxes[~sample.doubtful])
-        iou = geometry.box_iou(geometry.envelope(hands)[:, None], geometry.envelope(boxes.cpu()))
+        iou = geometry.box_iou(
+            geometry.envelope(hands)[:, None], torch.from_numpy(geometry.envelope(boxes))
+        )
         running_best = np.maximum.accumulate(np.pad(iou.numpy(), [(0, 0), (1, 0)]), axis=1)
         windows.append(np.minimum(BUDGETS, len(boxes)))
         best_iou.append(running_best[:, windows[-1]])

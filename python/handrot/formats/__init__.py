@@ -1,6 +1,5 @@
 """Datasets in, results out."""
 
-from handrot.formats.conversions import to_supervision, to_torchvision
 from handrot.formats.datasets import read_dataset
 from handrot.formats.exports import EXPORT_FORMATS, export
 from handrot.formats.results import Result, read_results
@@ -14,6 +13,4 @@ __all__ = [
     "export",
     "read_dataset",
     "read_results",
-    "to_supervision",
-    "to_torchvision",
 ]

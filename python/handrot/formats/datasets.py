@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from handrot.files import walk
 from handrot.formats.readers.coco import read_coco
 from handrot.formats.readers.dota_yolo import read_text_labels
 from handrot.formats.readers.json_lines import read_json_lines
@@ -145,11 +146,7 @@ def _sibling_folders(folder: Path) -> list[Path]:
 
 
 def _files_under(folder: Path) -> list[Path]:
-    files = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(files)
+    return list(map(Path, walk(folder))) if folder.is_dir() else []
 
 
 def _refuse_several_splits(folder: Path, label_files: Iterable[Path]) -> None:

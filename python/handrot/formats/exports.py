@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from handrot.atomic import replacing
-from handrot.formats.results import Result, hands_fields, rounded
+from handrot.files import refuse_overwrite, replacing
+from handrot.formats.results import Result, rounded
+from handrot.hands import FIELDS
 from handrot.images import write_image
 from handrot.video import VideoReader
 
@@ -22,6 +23,7 @@ _CSV_COLUMNS = (
     *("image", "width", "height", "frame", "seconds", "track_id", "score"),
     *("cx", "cy", "w", "h", "angle", "knuckle_angle", "xmin", "ymin", "xmax", "ymax"),
 )
+_BOX = ("center", "size", "angle")
 _YOLO_DESCRIPTION = "train: images\nval: images\nnames:\n  0: hand\n"
 
 EXPORT_FORMATS = ("coco", "yolo-obb", "dota", "csv")
@@ -55,14 +57,9 @@ def export(
         raise IsADirectoryError(f"{format} is one file, and {path} is a folder")
     if any(Path(result.image).resolve() == path.resolve() for result in results):
         raise FileExistsError(f"{path} is one of the images")
-    _refuse_existing([path], overwrite)
+    refuse_overwrite([path], overwrite)
     with replacing(path) as draft:
         (_write_coco if format == "coco" else _write_csv)(results, draft)
-
-
-def _refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
-    if not overwrite and (existing := next(filter(Path.exists, paths), None)):
-        raise FileExistsError(f"{existing} exists; --overwrite replaces it")
 
 
 def _write_coco(results: Sequence[Result], path: Path) -> None:
@@ -86,7 +83,7 @@ def _write_coco(results: Sequence[Result], path: Path) -> None:
                     "area": round(row["size"][0] * row["size"][1], 2),
                     "segmentation": [outline],
                     "rotated_box": [*row["center"], *row["size"], row["angle"]],
-                    **{k: row[k] for k in ("knuckle_angle", "score", "track_id") if k in row},
+                    **{name: row[name] for name in FIELDS if name in row and name not in _BOX},
                 }
             )
     content = {
@@ -100,20 +97,28 @@ def _write_coco(results: Sequence[Result], path: Path) -> None:
 
 
 def _write_csv(results: Sequence[Result], path: Path) -> None:
+    """Fields with no column in `_CSV_COLUMNS` follow it, as `name` or `name_0`, `name_1`..."""
+    present = {name for result in results for name in result.hands.per_hand()}
+    further = [n for n in FIELDS if n in present and n not in (*_BOX, *_CSV_COLUMNS)]
+    headings = {
+        name: ["_".join([name, *map(str, index)]) for index in np.ndindex(FIELDS[name].shape)]
+        for name in ("track_id", "score", "angle", "knuckle_angle", *further)
+    }
+    columns = [*_CSV_COLUMNS, *(heading for name in further for heading in headings[name])]
+    headings |= {"center": ["cx", "cy"], "size": ["w", "h"], "xyxy": list(_CSV_COLUMNS[-4:])}
     # Excel reads UTF-8 only after a byte-order mark, which plain ASCII is better without.
     encoding = "ascii" if all(os.fspath(r.image).isascii() for r in results) else "utf-8-sig"
     with path.open("w", encoding=encoding, errors="surrogateescape", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(_CSV_COLUMNS)
+        writer = csv.DictWriter(file, columns, None, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writeheader()
         for result in results:
-            fields = hands_fields(result.hands)
-            start = [_as_text(os.fspath(result.image)), result.width, result.height]
-            start += [fields.get("frame"), fields.get("seconds")]
-            for hand in fields["hands"]:
-                box = [*hand["center"], *hand["size"], hand["angle"], hand["knuckle_angle"]]
-                writer.writerow([*start, hand.get("track_id"), hand["score"], *box, *hand["xyxy"]])
-            if not fields["hands"]:
-                writer.writerow(start + [None] * (len(_CSV_COLUMNS) - len(start)))
+            record = result.to_record()
+            record["image"] = _as_text(record["image"])
+            for hand in record.pop("hands") or [{}]:
+                cells = dict(record)
+                for name, value in hand.items():
+                    cells.update(zip(headings[name], np.array(value, object).flat, strict=True))
+                writer.writerow(cells)
 
 
 def _as_text(name: str) -> str:
@@ -163,7 +168,7 @@ def _write_folder(
     for result in copies.values():
         if not Path(result.image).is_file():
             raise FileNotFoundError(f"cannot copy {result.image}: no such file")
-    _refuse_existing([*texts, *copies], overwrite)
+    refuse_overwrite([*texts, *copies], overwrite)
     for parent in {path.parent for path in [*texts, *copies]}:
         parent.mkdir(parents=True, exist_ok=True)
     for path, text in texts.items():

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from handrot.formats.text import located, numbered_lines, to_number, to_numbers
-from handrot.hands import Hands
+from handrot.formats.text import located, numbered_lines, to_number
+from handrot.hands import FIELDS, Hands
+
+_REQUIRED = ("center", "size", "angle")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,32 +35,23 @@ class Result:
 def hands_fields(hands: Hands) -> dict[str, Any]:
     """`hands`, and for a video `frame` and `seconds`, as plain Python values."""
     hands = hands[:]
-    columns = {
-        "center": rounded(hands.center),
-        "size": rounded(hands.size),
-        "angle": _rounded_angles(hands.angle),
-        "knuckle_angle": _rounded_angles(hands.knuckle_angle),
-        "score": rounded(hands.score, 5),
-        "xyxy": rounded(hands.xyxy),
-    }
-    if hands.track_id is not None:
-        columns["track_id"] = hands.track_id.tolist()
+    columns = {name: FIELDS[name].kind.plain(values) for name, values in hands.per_hand().items()}
+    columns["xyxy"] = rounded(hands.xyxy)
     fields: dict[str, Any] = {}
     if hands.frame is not None:
         fields["frame"] = hands.frame
     if hands.seconds is not None:
         fields["seconds"] = round(hands.seconds, 4)
-    rows = zip(*columns.values(), strict=True)
-    return fields | {"hands": [dict(zip(columns, row, strict=True)) for row in rows]}
+    fields["hands"] = [
+        {name: value for name, value in zip(columns, row, strict=True) if value is not None}
+        for row in zip(*columns.values(), strict=True)
+    ]
+    return fields
 
 
 def rounded(values: np.ndarray, decimals: int = 2) -> list[Any]:
     """Nested lists of floats that print with no more than `decimals` places."""
     return np.asarray(values, np.float64).round(decimals).tolist()
-
-
-def _rounded_angles(degrees: np.ndarray) -> list[float]:
-    return [180.0 if angle == -180 else angle for angle in rounded(degrees)]
 
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Result]:
@@ -72,22 +65,27 @@ def read_results(path: str | os.PathLike[str]) -> Iterator[Result]:
 def parse_result(record: dict[str, Any]) -> Result:
     if not isinstance(record, dict):
         raise ValueError('expected an object with "image" and "hands" on each line')
-    rows = record["hands"]
-    boxes = [
-        [*to_numbers(row["center"], 2), *to_numbers(row["size"], 2), to_number(row["angle"])]
-        for row in rows
-    ]
-    tracked = "frame" in record and all("track_id" in row for row in rows)
-    hands = Hands.from_boxes(
-        boxes,
-        to_numbers(row.get("score", 1) for row in rows),
-        to_numbers(
-            row["angle"] if row.get("knuckle_angle") is None else row["knuckle_angle"]
-            for row in rows
-        ),
-        track_id=np.array([row["track_id"] for row in rows], np.int64) if tracked else None,
-        frame=record.get("frame"),
-        seconds=record.get("seconds"),
-    )
+    rows = [{"score": 1, **row} for row in record["hands"]]
+    present = {"score", "knuckle_angle", *_REQUIRED, *(name for row in rows for name in row)}
+    if "frame" in record and not rows:
+        present.add("track_id")
+    columns: dict[str, Any] = {name: _column(name, rows) for name in FIELDS if name in present}
+    hands = Hands(**columns, frame=record.get("frame"), seconds=record.get("seconds"))
     width, height = (int(to_number(record.get(side, 0))) for side in ("width", "height"))
     return Result(str(record["image"]), width, height, hands)
+
+
+def _column(name: str, rows: list[dict[str, Any]]) -> np.ndarray:
+    kind, shape = FIELDS[name].kind, FIELDS[name].shape
+
+    def parse(value: Any, shape: tuple[int, ...]) -> Any:
+        if value is None and name not in _REQUIRED:
+            return np.full(shape, kind.unknown)
+        if not shape:
+            return kind.parse(value) if kind.parse else to_number(value)
+        if not isinstance(value, list) or len(value) != shape[0]:
+            raise ValueError(f"expected {shape[0]} values in {name}, got {str(value)[:80]}")
+        return [parse(part, shape[1:]) for part in value]
+
+    values = [parse(row[name] if name in _REQUIRED else row.get(name), shape) for row in rows]
+    return kind.wrap(np.array(values, kind.dtype).reshape(-1, *shape))

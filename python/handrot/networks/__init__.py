@@ -1,4 +1,4 @@
-"""The proposer and the rotation-aware network: torch modules, their file, and their engines."""
+"""The proposer and the refiner: torch modules, their file, and their engines."""
 
 from handrot.networks.hand_model import Architecture, HandModel
 from handrot.networks.model_file import SHIPPED_MODEL, ModelFile

@@ -2,23 +2,28 @@
 
 import os
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
 from handrot.networks.model_file import SHIPPED_MODEL, ModelFile
-from handrot.networks.proposer import Proposer
-from handrot.networks.rotation_aware import RotationAwareNet
+from handrot.networks.proposer import ProposerNet
+from handrot.networks.refiner import RefinerNet
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """What a model file must say for its networks to be rebuilt."""
+    """What a model file must say for its networks to be rebuilt. The defaults are what ships."""
 
     trunk: str = "small"
-    fold_red_blue: bool = False
+    fold_red_blue: bool = True
     """Whether the networks see their input through `layers.fold_red_blue`."""
-    knuckle_head: bool = False
+    knuckle_head: bool = True
     """Whether the detection network's last layers have extra units for the knuckle axis."""
+
+
+# What a file means by leaving an entry out.
+_UNSTATED: dict[str, Any] = {"fold_red_blue": False, "knuckle_head": False}
 
 
 class HandModel(nn.Module):
@@ -26,14 +31,14 @@ class HandModel(nn.Module):
         super().__init__()
         self.architecture = architecture or Architecture()
         trunk, folds = self.architecture.trunk, self.architecture.fold_red_blue
-        self.proposer = Proposer(trunk, pretrained, folds)
-        self.refiner = RotationAwareNet(trunk, pretrained, folds, self.architecture.knuckle_head)
+        self.proposer = ProposerNet(trunk, pretrained, folds)
+        self.refiner = RefinerNet(trunk, pretrained, folds, self.architecture.knuckle_head)
 
     @classmethod
     def load(cls, source: ModelFile | str | os.PathLike = SHIPPED_MODEL) -> "HandModel":
         """The networks of a model file, in float32 and evaluation mode."""
         file = source if isinstance(source, ModelFile) else ModelFile.read(source)
-        model = cls(Architecture(**file.architecture))
+        model = cls(Architecture(**_UNSTATED | file.architecture))
         model.load_state_dict(file.weights)
         return model.eval()
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from handrot.atomic import write_atomically
+from handrot.files import write_atomically
 
 FORMAT = "handrot-hand-model"
 FORMAT_VERSION = 1

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from handrot.networks.engine import Engine, TorchEngine
+from handrot.networks.hand_model import HandModel
 from handrot.networks.model_file import ModelFile
-from handrot.ops._backend import launch
+from handrot.ops import kernels
 
 # ONNX Runtime reads this once, on import, and otherwise reports its use over the network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -49,19 +51,16 @@ class OnnxEngine:
 
     def _pixels(self, images: Tensor) -> np.ndarray:
         pixels = np.ascontiguousarray(images.numpy().transpose(0, 2, 3, 1))
-        return folded_bytes(pixels) if self._folds_red_blue else pixels
+        return kernels.fold_red_blue(pixels) if self._folds_red_blue else pixels
 
     def _run(self, name: str, channels_last: np.ndarray) -> list[Tensor]:
         outputs = self._sessions[name].run(None, {"input": channels_last})
         return [torch.from_numpy(y.transpose(0, 3, 1, 2) if y.ndim == 4 else y) for y in outputs]
 
 
-def folded_bytes(pixels: np.ndarray) -> np.ndarray:
-    """`layers.fold_red_blue` of contiguous (..., 3) bytes, at the speed of a copy."""
-    folded = np.empty_like(pixels)
-    if pixels.size:
-        launch("fold_red_blue", *(torch.from_numpy(x.reshape(-1)) for x in (pixels, folded)))
-    return folded
+def cpu_engine(file: ModelFile, threads: int) -> Engine:
+    """The 8-bit engine, or torch for a model that has no export."""
+    return OnnxEngine(file, threads) if file.graphs else TorchEngine(HandModel.load(file))
 
 
 def _abandon_sessions() -> None:

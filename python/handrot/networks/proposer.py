@@ -13,7 +13,7 @@ STRIDES = (8, 16, 32)
 WINDOW_OUTPUTS = 7  # score logit, dx, dy, log w, log h, cos, sin
 
 
-class Proposer(nn.Module):
+class ProposerNet(nn.Module):
     def __init__(self, trunk: str = "small", pretrained: bool = False, folds: bool = False) -> None:
         super().__init__()
         self.folds = folds

@@ -1,8 +1,8 @@
 """Native ops on CPU and CUDA tensors, also registered as `torch.ops.handrot.*`."""
 
-from handrot.ops._backend import instruction_set
 from handrot.ops._box_iou_rotated import box_iou_rotated
 from handrot.ops._derotate import Derotate, derotate
+from handrot.ops._dispatch import instruction_set
 from handrot.ops._hog import HOG_CHANNELS, hog, hog_mirror, hog_permutation
 from handrot.ops._hog_glyphs import hog_glyphs
 from handrot.ops._nms import batched_nms, batched_nms_rotated, nms, nms_rotated

@@ -2,8 +2,8 @@
 
 import torch
 
-from handrot.ops._backend import launch
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
+from handrot.ops._dispatch import launch
 from handrot.ops._memory import recycled
 from handrot.ops._registry import define, without_gradient
 

@@ -43,7 +43,7 @@ def load_kernels() -> Any:
 
 
 def launch(kernel: str, first: Tensor, *arguments: Any) -> Any:
-    """Run a kernel as `_backend.launch` does."""
+    """Run a kernel as `_dispatch.launch` does."""
     if kernel in _ADAPTERS:
         return _ADAPTERS[kernel](first, *arguments)
     return _enqueue(kernel, first, *arguments)

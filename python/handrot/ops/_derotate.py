@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from handrot.ops._backend import launch, uses_cuda
 from handrot.ops._checks import (
     FLOAT_TYPES,
     MOST_ELEMENTS,
@@ -14,6 +13,7 @@ from handrot.ops._checks import (
     check_tensor,
     working_dtype,
 )
+from handrot.ops._dispatch import launch, uses_cuda
 from handrot.ops._memory import recycled
 from handrot.ops._registry import define, with_gradient, without_gradient
 

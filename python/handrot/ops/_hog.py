@@ -2,7 +2,6 @@
 
 import torch
 
-from handrot.ops._backend import launch
 from handrot.ops._checks import (
     IMAGE_TYPES,
     MOST_ELEMENTS,
@@ -11,6 +10,7 @@ from handrot.ops._checks import (
     check_range,
     check_tensor,
 )
+from handrot.ops._dispatch import launch
 from handrot.ops._memory import recycled
 from handrot.ops._registry import define, without_gradient
 

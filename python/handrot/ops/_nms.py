@@ -4,7 +4,6 @@ from functools import partial
 
 import torch
 
-from handrot.ops._backend import launch
 from handrot.ops._checks import (
     FLOAT_TYPES,
     INDEX_TYPES,
@@ -14,6 +13,7 @@ from handrot.ops._checks import (
     check_tensor,
     working_dtype,
 )
+from handrot.ops._dispatch import launch
 from handrot.ops._registry import define, skip_autograd
 
 

@@ -2,7 +2,6 @@
 
 import torch
 
-from handrot.ops._backend import launch, uses_cuda
 from handrot.ops._checks import (
     FLOAT_TYPES,
     MOST_ELEMENTS,
@@ -11,6 +10,7 @@ from handrot.ops._checks import (
     check_tensor,
     working_dtype,
 )
+from handrot.ops._dispatch import launch, uses_cuda
 from handrot.ops._registry import define
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from handrot.ops._backend import launch
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
+from handrot.ops._dispatch import launch
 from handrot.ops._memory import recycled
 from handrot.ops._registry import define, with_gradient
 

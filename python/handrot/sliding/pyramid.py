@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from handrot import ops
 from handrot._opencv import cv2
 from handrot.images import Color, ImageLike, to_rgb
-from handrot.ops._backend import launch
+from handrot.ops import kernels
 
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
@@ -63,9 +63,7 @@ def resample(image: np.ndarray, factor: float, margin: int = 0) -> np.ndarray:
         return cv2.copyMakeBorder(resized, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
     if image.dtype != np.uint8 or image.strides[1] != 1 or image.strides[0] < 0:
         image = np.ascontiguousarray(image, np.uint8)
-    level = np.empty([round(side * factor) + 2 * margin for side in image.shape], np.uint8)
-    launch("grey_level", torch.from_numpy(image), torch.from_numpy(level), factor, margin)
-    return level
+    return kernels.grey_level(image, factor, margin)
 
 
 def to_grey(image: ImageLike, color: Color = "rgb") -> np.ndarray:

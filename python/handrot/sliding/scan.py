@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from handrot.ops._backend import launch
+from handrot.ops import kernels
 from handrot.sliding.pyramid import Level, cut_windows, find_peaks, grey_hog
 from handrot.sliding.template import Template
 
@@ -82,11 +82,8 @@ def _survivors(
 def score_survivors(
     features: torch.Tensor, template: Template, coarse_scores: torch.Tensor, coarse_threshold: float
 ) -> np.ndarray:
-    rows, columns = features.shape[2:]
-    peaks = torch.empty(rows * columns // 4, 3, dtype=torch.float32)
-    stage = (template.weights, template.bias, coarse_scores, peaks)
-    count = launch("score_survivors", features, *stage, coarse_threshold, template.threshold)
-    return peaks.numpy()[:count]
+    stage = template.weights, template.bias, template.threshold
+    return kernels.score_survivors(features, *stage, coarse_scores, coarse_threshold)
 
 
 def _best_in_patches(patches: np.ndarray, template: Template) -> tuple[np.ndarray, np.ndarray]:

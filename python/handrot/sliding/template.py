@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from handrot import ops
-from handrot.atomic import write_atomically
+from handrot.files import write_atomically
 
 FORMAT = "handrot-hog-detector"
 FORMAT_VERSION = 1

@@ -1,40 +1,47 @@
 """The detector with a memory: the last frame's hands join the next frame's proposals."""
 
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
-import torch
 
-from handrot.channel_order import propose_in_better_order, swap_red_blue
 from handrot.hands import Hands
 from handrot.images import Color, ImageLike, to_rgb
-from handrot.proposals import Proposals
-from handrot.refinement import final_scores
+from handrot.pipeline import Pipeline, Search
+from handrot.pipeline.propose import Proposals
+from handrot.pipeline.suppress import final_scores
 from handrot.threads import torch_threads
 from handrot.tracking.stillness import has_moved, thumbnails
 from handrot.tracking.track import HELD_FRAMES, REMEMBERED_FRAMES, Track
 
-if TYPE_CHECKING:
-    from handrot.detector import Detector
-
 _SUPPORT_KEPT_A_FRAME = 0.93
-# The second stage learned from proposals, and is unsure of an empty place that a hand has left.
+# The refiner learned from proposals, and is unsure of an empty place that a hand has left.
 _LEAST_SCORE_FROM_MEMORY = 0.7
 # How far from its expected place a hand is still the same, in hand sizes. A hand is mostly lost in
 # the blur of a quick move, so the reach grows for a few frames.
 _REACH, _REACH_A_MISSED_FRAME, _LONGEST_REACH = 1.5, 0.5, 3.5
 
 
+class PipelineSource(Protocol):
+    """A pipeline and the settings to run it with. A `Detector` is one."""
+
+    search: Search
+    max_hands: int | None
+
+    @property
+    def threshold(self) -> float: ...
+
+    def pipeline(self) -> Pipeline: ...
+
+
 class Tracker:
     """Give it the frames of one video in order. `Detector.track` does so for you."""
 
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: PipelineSource) -> None:
         self._detector = detector
         self._tracks: list[Track] = []
         self._identities = count(1)
         self._frame = 0
-        self._swaps_red_blue = False
         self._shape: tuple[int, ...] = ()
 
     def update(self, image: ImageLike, seconds: float | None = None, color: Color = "rgb") -> Hands:
@@ -61,39 +68,24 @@ class Tracker:
 
     def _look(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This frame's poses, their final scores, and their proposals' scores."""
-        detector, backend = self._detector, self._detector.backend
-        rgb = swap_red_blue(rgb) if self._swaps_red_blue else rgb
+        detector, pipeline = self._detector, self._detector.pipeline()
         followed = [track for track in self._tracks if track.is_shown]
         for track in followed:
             track.support *= _SUPPORT_KEPT_A_FRAME
         rows = np.array([[*t.expected_box(), t.support] for t in followed], np.float32)
-        remembered = torch.from_numpy(rows.reshape(-1, 6))
-        proposals = Proposals(remembered[:, :5], remembered[:, 5])
+        remembered = rows.reshape(-1, 6)
+        proposals = Proposals.of_one_image(remembered[:, :5], remembered[:, 5])
         all_is_well = followed and not any(track.missed_frames for track in followed)
-        if not all_is_well or self._frame % detector.search.preset.frames_a_scan == 0:
-            rgb, fresh = self._scan(rgb)
-            fresh = fresh.at_least(detector.threshold**2)
-            proposals = Proposals(*map(torch.cat, zip(fresh, proposals, strict=True)))
-        found, sources = backend.judge(backend.load(rgb, "rgb"), proposals)
-        scores, supports = found.scores, proposals.scores.numpy()[sources]
-        is_fresh = sources < len(proposals.scores) - len(followed)
-        is_sure = scores >= final_scores(supports, _LEAST_SCORE_FROM_MEMORY)
-        kept = (scores >= detector.threshold) & (is_fresh | is_sure)
-        poses = np.column_stack([found.boxes, found.knuckle_angles]).astype(float)
-        return poses[kept], scores[kept], supports[kept]
-
-    def _scan(self, rgb: np.ndarray) -> tuple[np.ndarray, Proposals]:
-        """The channel order that wins here also serves the frames up to the next scan."""
-        backend = self._detector.backend
-
-        def propose(frame: np.ndarray) -> Proposals:
-            return backend.propose(backend.load(frame, "rgb"))
-
-        if not self._detector.search.doubts_channel_order:
-            return rgb, propose(rgb)
-        better, proposals = propose_in_better_order(propose, rgb)
-        self._swaps_red_blue ^= better is not rgb
-        return better, proposals
+        with pipeline.runner.running():
+            batch = pipeline.runner.load(rgb, "rgb")
+            if not all_is_well or self._frame % detector.search.preset.frames_a_scan == 0:
+                fresh = pipeline.propose(detector.threshold, batch)()
+                proposals = Proposals(*map(np.concatenate, zip(fresh, proposals, strict=True)))
+            hands, sources = pipeline.refine(detector.threshold, batch, proposals)()
+        is_fresh = ~np.isin(sources.scores, remembered[:, 5])
+        kept = is_fresh | (hands.score >= final_scores(sources.scores, _LEAST_SCORE_FROM_MEMORY))
+        poses = np.column_stack([hands.boxes, hands.knuckle_angle]).astype(float)
+        return poses[kept], hands.score[kept], sources.scores[kept]
 
     def _check_stillness(self, rgb: np.ndarray) -> None:
         watched = [(t, *t.reference) for t in self._tracks if t.reference is not None]

@@ -1,4 +1,4 @@
-"""Training and fine-tuning of the proposer and the rotation-aware network."""
+"""Training and fine-tuning of the proposer and the refiner."""
 
 from handrot.training.recipe import Recipe
 from handrot.training.trainer import train

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from handrot._opencv import cv2
-from handrot.training.targets import box_axes
-from handrot.training.views import similarity_between, warp
+from handrot.training.data.targets import box_axes
+from handrot.training.data.views import similarity_between, warp
 
 CROP_SIZE = 224
 WRIST, MIDDLE_KNUCKLE = 0, 9
@@ -31,10 +31,7 @@ class KnuckleLabeller:
     def __init__(self, landmark_model: str | Path) -> None:
         if not Path(landmark_model).is_file():
             raise FileNotFoundError(f"there is no landmark model at {landmark_model}")
-        try:
-            from ai_edge_litert.interpreter import Interpreter
-        except ImportError as error:
-            raise ImportError("knuckle labels need: pip install ai-edge-litert") from error
+        from ai_edge_litert.interpreter import Interpreter
 
         self._lock = threading.Lock()
         self._model = Interpreter(model_path=str(landmark_model), num_threads=1)

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from handrot.training.losses import LossStyle
-
+LossStyle = Literal["dense", "paper"]
 Phase = Literal["rotation", "detection", "joint"]
 WARMUP_STEPS = 200
 
@@ -27,8 +26,6 @@ class Recipe:
     mining_rounds: int = 2
     mining_images: int = 2000
     losses: LossStyle = "dense"
-    swap_share: float = 0.08
-    """The share of views with red and blue swapped. Learning to ignore that takes a long run."""
     anchoring: float = 1.0
     """How much the starting model's answers count beside the labels."""
     int8_share: float = 0.15
@@ -59,9 +56,8 @@ class Recipe:
             raise ValueError(f"patches_per_scene must be 2 to 12, got {self.patches_per_scene}")
         if len(self.phases) != 3 or min(self.phases) < 0 or not 0 < sum(self.phases) < math.inf:
             raise ValueError(f"phases must be three shares, not all 0, got {self.phases}")
-        for name in ("swap_share", "int8_share"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name} must be 0 to 1, got {getattr(self, name)}")
+        if not 0 <= self.int8_share <= 1:
+            raise ValueError(f"int8_share must be 0 to 1, got {self.int8_share}")
         if self.losses not in ("dense", "paper"):
             raise ValueError(f"losses is 'dense' or 'paper', got {self.losses!r}")
         if self.optimiser not in ("adamw", "muon"):
@@ -77,7 +73,6 @@ class Recipe:
             head_learning_rate=1.5e-3,
             weight_decay=0.05,
             phases=(0.005, 0.005, 0.99),
-            swap_share=0.5,
             anchoring=0,
             int8_share=0.01,
             freeze_statistics=False,

@@ -15,11 +15,10 @@ from handrot import geometry
 from handrot._opencv import cv2
 from handrot.formats import Sample
 from handrot.images import to_rgb
-from handrot.networks import HandModel, ModelFile
-from handrot.networks.engine import TorchEngine
-from handrot.networks.onnx_engine import OnnxEngine
-from handrot.proposals.svm import CLUSTERS, SHIPPED_HOG_SVM, SvmBank, SvmProposer
-from handrot.proposals.svm_features import ConvPyramid, FeatureMap, FeaturePyramid, HogPyramid
+from handrot.networks import ModelFile
+from handrot.networks.onnx_engine import cpu_engine
+from handrot.pipeline.svm import CLUSTERS, SHIPPED_HOG_SVM, SvmBank, SvmProposer
+from handrot.pipeline.svm_features import ConvPyramid, FeatureMap, FeaturePyramid, HogPyramid
 from handrot.sliding.mining import HardestWindows
 from handrot.sliding.pyramid import cut_windows
 from handrot.sliding.svm import LinearSvm
@@ -66,9 +65,7 @@ def refit_conv_svm(
     progress: bool = True,
 ) -> None:
     """Fit `conv-svm` to the trunk of a model, after any export, and store it in `file.extras`."""
-    engine = (
-        OnnxEngine(file, usable_threads(None)) if file.graphs else TorchEngine(HandModel.load(file))
-    )
+    engine = cpu_engine(file, usable_threads(None))
     bank = fit_bank(ConvPyramid(engine), training, validation, CONV_RECIPE, seed, progress)
     file.extras = file.extras | bank.to_extras("conv-svm")
 
@@ -224,7 +221,7 @@ def _calibrated(bank: SvmBank, features: FeaturePyramid, images: Iterator[_Label
     proposer = SvmProposer(bank, features)
     rows, hits = [], []
     for image in images:
-        boxes, scores = proposer.propose(image.rgb)
+        boxes, scores, _ = map(torch.from_numpy, proposer.propose(image.rgb))
         iou = geometry.box_iou(geometry.envelope(boxes)[:, None], torch.from_numpy(image.xyxy))
         log_size = (geometry.side_of(boxes) / features.box_side).log()
         rows.append(torch.stack([scores.logit(1e-6), log_size, torch.ones(len(boxes))], 1))

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import importlib
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,17 +12,18 @@ from typing import Any
 import torch
 
 from handrot.detector import Detector
+from handrot.extras import naming_extras
+from handrot.files import refuse_overwrite
 from handrot.formats import Sample
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
-from handrot.networks.export import export_model
 from handrot.parallel import usable_cores
-from handrot.training.checkpoint import Checkpoint
-from handrot.training.examples import weighted_examples
-from handrot.training.pictures import Pictures, spare_memory
+from handrot.training.data.examples import weighted_examples
+from handrot.training.data.image_cache import ImageCache, spare_memory
+from handrot.training.data.scenes import Example
 from handrot.training.ranks import Ranks, join_ranks, ranks_on_this_machine
 from handrot.training.recipe import Recipe
-from handrot.training.run import Run, RunFiles, describe, measure
-from handrot.training.scenes import Example
+from handrot.training.running.checkpoint import Checkpoint
+from handrot.training.running.run import Run, RunFiles, describe, measure
 from handrot.training.svm_fitting import refit_conv_svm
 
 MOST_WORKERS = 24
@@ -56,6 +58,9 @@ def train(
         workers: processes that make scenes. By default none on a CPU, and the cores on a GPU.
         overwrite: replace an existing model, or the checkpoint of a different run.
     """
+    with naming_extras("train"):  # now, and not after hours of training
+        importlib.import_module("onnx")
+        importlib.import_module("psutil")
     if recipe is None:
         recipe = Recipe.from_imagenet(start.trunk) if isinstance(start, Architecture) else Recipe()
     files, examples = RunFiles(Path(output)), weighted_examples(datasets, weights)
@@ -73,7 +78,7 @@ def train(
         else:
             model = HandModel.load(start)
             teacher = copy.deepcopy(model) if recipe.anchoring else None
-        pictures = Pictures()
+        pictures = ImageCache()
         run = Run(
             model, teacher, examples, pictures, validation, recipe, settings, files, ranks, progress
         )
@@ -120,8 +125,7 @@ def _earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> 
         except ValueError:
             if not overwrite:
                 raise
-    if files.model.exists() and not overwrite:
-        raise FileExistsError(f"{files.model} exists: choose another name, or pass --overwrite")
+    refuse_overwrite([files.model], overwrite)
     return None
 
 
@@ -135,6 +139,8 @@ def _finished_model(
     model: HandModel, samples: Sequence[Sample], seed: int, progress: bool
 ) -> ModelFile:
     """The int8 export and the conv-svm proposer both depend on the weights."""
+    from handrot.networks.export import export_model
+
     file = export_model(model, [sample.image for sample in samples], seed, progress)
     refit_conv_svm(file, samples, seed=seed, progress=progress)
     return file

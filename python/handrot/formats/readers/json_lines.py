@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,21 +16,16 @@ def read_json_lines(path: Path, images: Path | None) -> Iterator[Labelled]:
     locate = ImageLocator(path, images)
     for place, line in numbered_lines(path):
         with located(place):
-            record = json.loads(line)
-            result = parse_result(record)
+            result = parse_result(json.loads(line))
             if result.hands.frame is not None:
                 raise ValueError("labels need image files, and this line is a frame of a video")
-            image, labels = locate(str(result.image)), []
-            for row, corners, knuckle_angle in zip(
-                record["hands"], result.hands.corners, result.hands.knuckle_angle, strict=True
-            ):
-                labels.append(
-                    Label(
-                        corners.ravel().tolist(),
-                        doubtful=bool(row.get("doubtful")),
-                        knuckle_angle=math.nan
-                        if row.get("knuckle_angle") is None
-                        else knuckle_angle,
-                    )
+            image = locate(str(result.image))
+            labels = [
+                Label(
+                    corners.ravel().tolist(),
+                    doubtful=bool(hand.doubtful),
+                    knuckle_angle=float(hand.knuckle_angle),
                 )
+                for hand, corners in zip(result.hands, result.hands.corners, strict=True)
+            ]
         yield image, labels

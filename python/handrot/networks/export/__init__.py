@@ -13,7 +13,7 @@ from handrot.networks.export.onnx_graph import build_graph
 from handrot.networks.export.quantisation import measure
 from handrot.networks.hand_model import HandModel
 from handrot.networks.model_file import ModelFile
-from handrot.networks.rotation_aware import turn_upright
+from handrot.networks.refiner import turn_upright
 
 CALIBRATION_IMAGES = 256
 _BATCH = 16

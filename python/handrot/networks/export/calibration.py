@@ -10,7 +10,7 @@ from handrot import ops
 from handrot.images import ImageLike, as_tensor, to_rgb
 from handrot.networks.hand_model import HandModel
 from handrot.networks.proposer import decode_windows, window_anchors
-from handrot.networks.rotation_aware import PATCH_SIZE, patch_boxes
+from handrot.networks.refiner import PATCH_SIZE, patch_boxes
 
 _SCENE_SIZE = 256
 _SMALLEST_VIEW = 0.4

@@ -9,12 +9,9 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from handrot.networks.export.layers import Layer, Stack
+from handrot.networks.int8 import ACTIVATION_LEVELS, weight_limit
 from handrot.networks.layers import DEVIATION, GREY_BYTE
 
-# Without VNNI, x86 adds two u8 x s8 products in 16 bits. Weights within 64 cannot overflow that,
-# so every CPU computes the same sums. Depthwise kernels widen first.
-DENSE_WEIGHT_LIMIT = 64
-DEPTHWISE_WEIGHT_LIMIT = 127
 _ROWS_A_BATCH = 4096
 _BALANCE = 0.5
 _DAMPING = 0.01
@@ -94,7 +91,7 @@ def choose_encodings(stack: Stack, statistics: Statistics) -> dict[fx.Node, Enco
             balance = torch.ones_like(balance)
         low = float((statistics.low[node] / balance).min())
         high = float((statistics.high[node] / balance).max())
-        scale = max(high - low, 1e-6) / 255
+        scale = max(high - low, 1e-6) / ACTIVATION_LEVELS
         encodings[node] = Encoding(scale, round(-low / scale), balance)
     if takes_pixels(stack):
         encodings[stack.input] = Encoding(1 / 255 / DEVIATION, GREY_BYTE, torch.ones(3))
@@ -116,7 +113,7 @@ def round_weights(layer: Layer, source: Encoding, moments: Tensor) -> tuple[Tens
     steps = functional.pad(steps.repeat_interleave(count // steps.shape[1], 1), [0, 1], value=1.0)
     weights = torch.cat([layer.weight.flatten(1), layer.bias[:, None]], 1)
     weights = weights.view(groups, -1, count + 1) * steps[:, None]
-    limit = DENSE_WEIGHT_LIMIT if groups == 1 else DEPTHWISE_WEIGHT_LIMIT
+    limit = weight_limit(groups)
     # The second term keeps the bias of a dead channel inside 32 bits.
     units = (weights[..., :count].abs().amax(-1) / limit).maximum(weights[..., -1].abs() / 2**28)
     units = units.clamp(min=1e-12)

@@ -1,0 +1,1 @@
+"""Labelled images, and the augmented scenes and batches made from them."""

@@ -1,0 +1,85 @@
+"""Edits that make rare hands common: gloves, overlapping pairs, hands cut by the frame."""
+
+import numpy as np
+
+from handrot._opencv import cv2
+from handrot.training.data.targets import (
+    ANGLE,
+    HAND,
+    IGNORED,
+    KIND,
+    box_axes,
+    box_size,
+    move_targets,
+)
+from handrot.training.data.views import View, similarity_between, warp
+
+MIN_EDITED_SIZE = 20
+SKIN_CHROMA_TOLERANCE = 0.06
+
+
+def pick_hand(view: View, random: np.random.Generator) -> np.ndarray | None:
+    """A hand of the view that is large enough to edit, if there is one."""
+    targets = view.targets
+    is_inside = (abs(targets[:, :2] / view.covered.shape[::-1] - 0.5) < 0.4).all(1)
+    usable = targets[(targets[:, KIND] == HAND) & is_inside & (box_size(targets) > MIN_EDITED_SIZE)]
+    return random.choice(usable) if len(usable) else None
+
+
+def hand_matte(pixels: np.ndarray, hand: np.ndarray) -> np.ndarray:
+    """(H, W) weights in 0..1: the pixels around the box that are coloured like its middle."""
+    radius = 0.75 * max(hand[2:4])
+    left, top = np.maximum(hand[:2] - radius, 0).astype(int)
+    right, bottom = np.minimum(hand[:2] + radius + 1, pixels.shape[1::-1]).astype(int)
+    offsets = np.dstack(np.meshgrid(np.arange(left, right), np.arange(top, bottom))) - hand[:2]
+    distance = np.linalg.norm((offsets + 0.5) @ box_axes(hand[ANGLE]) / (hand[2:4] / 2), axis=-1)
+
+    colours = pixels[top:bottom, left:right].astype(np.float32) + 8
+    chroma = colours / colours.sum(-1, keepdims=True)
+    skin = np.median(chroma[distance <= max(0.5, distance.min())], axis=0)
+    likeness = 2 - np.abs(chroma - skin).sum(-1) / SKIN_CHROMA_TOLERANCE
+    matte = np.zeros(pixels.shape[:2], np.float32)
+    matte[top:bottom, left:right] = likeness.clip(0, 1) * ((1.4 - distance) / 0.25).clip(0, 1)
+    return cv2.blur(matte, (3, 3))
+
+
+def put_on_glove(view: View, hand: np.ndarray, random: np.random.Generator) -> None:
+    """Dye the hand in one colour and keep its shading."""
+    matte = hand_matte(view.pixels, hand)
+    shading = cv2.blur(cv2.cvtColor(view.pixels, cv2.COLOR_RGB2GRAY), (3, 3))
+    brightness = max(float(np.average(shading, weights=matte + 1e-9)), 20.0)
+    colour = random.uniform(25, 235, 3 if random.random() < 0.6 else 1) * np.ones(3)
+    glove = cv2.transform(shading, colour[:, None] / brightness)
+    view.pixels = cv2.blendLinear(glove, view.pixels, matte, 1 - matte)
+
+
+def add_overlapping_hand(view: View, hand: np.ndarray, random: np.random.Generator) -> None:
+    """Lay the hand's mirror image partly over it, as the same person's other hand."""
+    offset = box_axes(random.uniform(0, 360))[0] * random.uniform(0.5, 0.9) * box_size(hand)
+    similarity = similarity_between(
+        hand[:2], hand[:2] + offset, random.uniform(0.85, 1.15), random.normal(0, 45), mirror=True
+    )
+    shape = view.covered.shape
+    matte = warp(hand_matte(view.pixels, hand), similarity, shape, cv2.BORDER_CONSTANT)
+    copy = warp(view.pixels, similarity, shape, cv2.BORDER_REPLICATE)
+    copy = cv2.convertScaleAbs(copy, alpha=random.uniform(0.85, 1.15))
+    view.pixels = cv2.blendLinear(copy, view.pixels, matte, 1 - matte)
+
+    added = move_targets(hand[None], similarity)
+    is_buried = np.linalg.norm(view.targets[:, :2] - added[0, :2], axis=1) < 0.4 * box_size(hand)
+    view.targets[is_buried & (view.targets[:, KIND] == HAND), KIND] = IGNORED
+    view.targets = np.concatenate([view.targets, added])
+
+
+def cut_frame(view: View, point: np.ndarray, side: int) -> None:
+    """End the picture at `point` on one side: 0 top, 1 right, 2 bottom, 3 left."""
+    x, y = np.maximum(point, 0).astype(int)
+    view.covered[(np.s_[:y], np.s_[:, x:], np.s_[y:], np.s_[:, :x])[side]] = 0
+
+
+def cut_through_hand(view: View, hand: np.ndarray, random: np.random.Generator) -> None:
+    """Mostly the wrist's side goes, as when a hand reaches into a first-person view."""
+    wrist_side = round(float(hand[ANGLE]) / 90 + 2) % 4
+    side = wrist_side if random.random() < 0.6 else int(random.integers(4))
+    outward = -box_axes(90.0 * side)[:, 1]
+    cut_frame(view, hand[:2] + outward * random.uniform(-0.1, 0.55) * box_size(hand), side)

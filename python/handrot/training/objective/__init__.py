@@ -1,0 +1,1 @@
+"""What the networks are asked for: examples, assignment and losses."""

@@ -1,0 +1,1 @@
+"""Taking the steps: optimisers, precision, ranks, checkpoints and reports."""
