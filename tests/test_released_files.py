@@ -33,7 +33,10 @@ def test_a_hand_model_that_does_not_fold_red_and_blue_reads_rgb(hand_model):
     assert not HandModel.load(file).architecture.fold_red_blue
     assert len(file.graphs) == 3 and file.extras["note"].tolist() == [0, 1, 2]
     (expected,) = read_results(RELEASED / "hand-model-1.jsonl")
-    detector, rgb = Detector(hand_model, preset="fast", threshold=0), to_rgb(RELEASED / "scene.png")
+    detector, rgb = (
+        Detector(hand_model, preset="fast", threshold=0, landmarks=False),
+        to_rgb(RELEASED / "scene.png"),
+    )
 
     def distances(hands):
         return np.abs(expected.hands.boxes[:, None] - hands.boxes).max(-1).min(1)

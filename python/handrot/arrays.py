@@ -14,7 +14,7 @@ Array = TypeVar("Array", np.ndarray, torch.Tensor)
 
 def library_of(array: np.ndarray | torch.Tensor) -> Any:
     """numpy or torch, to be used for the functions that both spell alike."""
-    return np if isinstance(array, np.ndarray) else torch
+    return torch if isinstance(array, torch.Tensor) else np
 
 
 def join(*columns: Array) -> Array:

@@ -11,7 +11,7 @@ from handrot.fields import Field
 from handrot.formats.results import hands_fields
 from handrot.hands import FIELDS
 from handrot.images import to_rgb
-from handrot.networks import ModelFile
+from handrot.networks import LandmarkFile, ModelFile
 from handrot.pipeline.presets import PRESETS
 
 with naming_extras():
@@ -65,6 +65,8 @@ def detect_dataset(
     options = {**options, "threads": options.get("threads") or 1}
     Detector(model, **options)  # a wrong option fails here, and not in each actor
     portable = model if model in PRESETS else ModelFile.read(model).to_bytes()
+    if isinstance(options.get("landmarks"), str | os.PathLike):
+        options["landmarks"] = LandmarkFile.read(options["landmarks"])
     return dataset.map_batches(
         _DetectorActor,
         fn_constructor_args=(portable, device, column, options),

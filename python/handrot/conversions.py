@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -30,6 +30,22 @@ def supervision_detections(
             ORIENTED_BOX_COORDINATES: corners,
             **data,
         },
+    )
+
+
+def supervision_keypoints(fields: dict[str, np.ndarray]) -> supervision.KeyPoints:
+    import supervision
+
+    if "landmarks" not in fields:
+        raise ValueError("these hands have no landmarks")
+    points = fields["landmarks"]
+    scores = fields.get("landmark_scores", np.ones(points.shape[:2], np.float32))
+    data: dict[str, Any] = {
+        name: fields[name].copy() for name in ("side", "side_score", "track_id") if name in fields
+    }
+    # By position: supervision has renamed the third argument.
+    return supervision.KeyPoints(
+        points.copy(), np.zeros(len(points), int), scores.copy(), data=data
     )
 
 

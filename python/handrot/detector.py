@@ -12,8 +12,9 @@ import torch
 
 from handrot.hands import Hands
 from handrot.images import Color, ImageLike, check_is_many
-from handrot.networks import SHIPPED_MODEL, ModelFile
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile
 from handrot.pipeline import PRESETS, Pipeline, Search, build_pipeline
+from handrot.pipeline.given_boxes import checked_boxes
 from handrot.threads import usable_threads
 from handrot.tracking import Tracker
 from handrot.video import VideoReader
@@ -23,7 +24,7 @@ PROPOSALS = ("learned", "conv-svm", "hog-svm")
 
 
 class Detector:
-    """Finds hands and their rotation. It can be shared between threads, pickled and forked.
+    """Finds hands and their landmarks. It can be shared between threads, pickled and forked.
 
     Args:
         model: "fast", "balanced", "accurate", or a trained model (its path, or a `ModelFile`).
@@ -34,6 +35,8 @@ class Detector:
         threads: CPU threads for one call. The default follows `torch.get_num_threads()`.
         min_hand_size: also scan at the scale that hands this many pixels wide need.
         max_hands: keep only the best so many.
+        landmarks: False skips them. A trained landmark model (its path, or a `LandmarkFile`)
+            replaces the shipped one.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Detector:
         threads: int | None = None,
         min_hand_size: float | None = None,
         max_hands: int | None = None,
+        landmarks: bool | str | os.PathLike | LandmarkFile = True,
     ) -> None:
         if isinstance(model, str) and model in PRESETS:
             if preset not in (None, model):
@@ -64,6 +68,7 @@ class Detector:
         self.threshold, self.max_hands = threshold, max_hands
         self._device, self._threads = str(device), threads
         self._file = _read_model(model)
+        self._landmarks = _read_landmarks(landmarks)
         self.search = Search(PRESETS[self._preset_name], proposals, min_hand_size)
         self._pipelines: dict[tuple[int, int, bool], Pipeline] = {}
         self.pipeline()  # a missing device or proposer fails here, and not at the first image
@@ -85,16 +90,21 @@ class Detector:
         key = os.getpid(), threads if on_cpu else 1, many and on_cpu and threads > 1
         if key not in self._pipelines:
             self._pipelines[key] = build_pipeline(
-                self._file, self.search, self._device, threads, many
+                self._file, self._landmarks, self.search, self._device, threads, many
             )
         return self._pipelines[key]
 
-    def detect(self, image: ImageLike, color: Color = "rgb") -> Hands:
+    def detect(self, image: ImageLike, color: Color = "rgb", *, boxes: Any = None) -> Hands:
         """The hands in a path, encoded bytes, a numpy array, a PIL image or a torch tensor.
 
         Arrays are (H, W) or (H, W, C) and tensors (C, H, W); floats run from 0 to 1; alpha is
         dropped. Pass `color="bgr"` for an array from OpenCV.
+
+        With (N, 4) xyxy or (N, 5) rotated `boxes`, there is no search and no threshold: each box
+        gives one hand, in their order.
         """
+        if boxes is not None:
+            return self.pipeline().find_in_boxes(image, color, checked_boxes(boxes))
         return self._best(self.pipeline().find(image, color, self.threshold))
 
     def detect_many(self, images: Iterable[ImageLike], color: Color = "rgb") -> Iterator[Hands]:
@@ -120,10 +130,13 @@ class Detector:
 
     def __getstate__(self) -> dict[str, Any]:
         # Bytes, because multiprocessing would open a file descriptor for each tensor.
-        return {**self.__dict__, "_pipelines": {}, "_file": self._file.to_bytes()}
+        files = {"_file": self._file, "_landmarks": self._landmarks}
+        saved = {name: file and file.to_bytes() for name, file in files.items()}
+        return {**self.__dict__, "_pipelines": {}, **saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _file=ModelFile.from_bytes(state["_file"]))
+        self._landmarks = state["_landmarks"] and LandmarkFile.from_bytes(state["_landmarks"])
 
     def __repr__(self) -> str:
         return (
@@ -141,6 +154,18 @@ def _read_model(model: str | os.PathLike | ModelFile) -> ModelFile:
             f"got {os.fspath(model)!r}, and there is no such file"
         )
     return ModelFile.read(model)
+
+
+def _read_landmarks(source: bool | str | os.PathLike | LandmarkFile) -> LandmarkFile | None:
+    if isinstance(source, bool):
+        return LandmarkFile.read(SHIPPED_LANDMARKS) if source else None
+    if isinstance(source, LandmarkFile):
+        return replace(source)
+    if not (isinstance(source, str | os.PathLike) and Path(source).exists()):
+        raise ValueError(
+            f"landmarks is True, False or the path of a landmark model, got {source!r}"
+        )
+    return LandmarkFile.read(source)
 
 
 def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:

@@ -17,6 +17,16 @@ def _mirror_points(points: np.ndarray, width: float) -> np.ndarray:
     return np.concatenate([width - points[..., :1], points[..., 1:]], -1)
 
 
+def _other_sides(sides: np.ndarray, _: float) -> np.ndarray:
+    return np.select([sides == "left", sides == "right"], ["right", "left"], "")
+
+
+def _parse_side(value: Any) -> str:
+    if value not in ("left", "right"):
+        raise ValueError(f"a side is 'left' or 'right', got {value!r}")
+    return value
+
+
 @dataclass(frozen=True)
 class Kind:
     dtype: Any = np.float32
@@ -56,6 +66,9 @@ ANGLE = Kind(mirror=lambda degrees, _: wrap_degrees(-degrees), wrap=wrap_degrees
 SCORE = Kind(decimals=5)
 INTEGER = Kind(np.int64, unknown=-1)
 FLAG = Kind(np.bool_, unknown=False, parse=bool)
+POINT_SCORE = Kind(decimals=3)
+WORLD_POINT = Kind(mirror=lambda points, _: _mirror_points(points, 0), smoothed=True, decimals=4)
+SIDE = Kind("<U5", mirror=_other_sides, unknown="", parse=_parse_side)
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,12 @@ def side_of(boxes: Array) -> Array:
     return library_of(boxes).sqrt(boxes[..., 2] * boxes[..., 3])
 
 
-def corners(boxes: Tensor) -> Tensor:
+def corners(boxes: Array) -> Array:
     """(..., 4, 2): top left, top right, bottom right, bottom left of the upright hand."""
-    unit_square = boxes.new_tensor([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+    square = [[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]]
+    unit_square = (
+        np.array(square, np.float32) if isinstance(boxes, np.ndarray) else boxes.new_tensor(square)
+    )
     boxes = boxes[..., None, :]
     return boxes[..., :2] + rotate(unit_square * boxes[..., 2:4], direction_of(boxes[..., 4]))
 

@@ -8,14 +8,27 @@ import numpy as np
 import torch
 
 from handrot import conversions, drawing, geometry, ops
-from handrot.fields import ANGLE, FLAG, INTEGER, LENGTH, POINT, SCORE, Field, per_hand
+from handrot.fields import (
+    ANGLE,
+    FLAG,
+    INTEGER,
+    LENGTH,
+    POINT,
+    POINT_SCORE,
+    SCORE,
+    SIDE,
+    WORLD_POINT,
+    Field,
+    per_hand,
+)
 from handrot.images import Color, ImageLike, as_tensor, to_rgb
+from handrot.skeleton import LANDMARKS
 
 if TYPE_CHECKING:
     import supervision
     from torchvision import tv_tensors
 
-Axis = Literal["angle", "knuckle_angle"]
+Axis = Literal["angle", "knuckle_angle"] | None
 _PRINTED_ROWS = 20
 
 
@@ -43,8 +56,24 @@ class Hands:
     """(N,) integers that follow each hand through a video; set by tracking."""
     frame: int | None = None
     seconds: float | None = None
+    landmarks: np.ndarray | None = field(default=None, metadata=per_hand(POINT, LANDMARKS, 2))
+    """(N, 21, 2) pixels: the wrist, then thumb to little finger, each from base to tip."""
+    landmark_scores: np.ndarray | None = field(
+        default=None, metadata=per_hand(POINT_SCORE, LANDMARKS)
+    )
+    """(N, 21) the chance that a point is within 0.1 of the hand's length of its true place."""
+    world_landmarks: np.ndarray | None = field(
+        default=None, metadata=per_hand(WORLD_POINT, LANDMARKS, 3)
+    )
+    """(N, 21, 3) metres about the hand's centre: x right, y down, z away from the camera."""
+    side: np.ndarray | None = field(default=None, metadata=per_hand(SIDE))
+    """(N,) "left" or "right": the person's own hand, in a picture that is not mirrored."""
+    side_score: np.ndarray | None = field(default=None, metadata=per_hand(SCORE))
+    """(N,) from 0.5 to 1."""
     doubtful: np.ndarray | None = field(default=None, metadata=per_hand(FLAG))
     """(N,) in labels: True for a box that counts neither as a hand nor as background."""
+    image_size: tuple[int, int] | None = None
+    """The picture's width and height, where they are known."""
 
     def __post_init__(self) -> None:
         count = np.shape(self.score)
@@ -81,7 +110,7 @@ class Hands:
         columns = [part._rows().per_hand() for part in parts]
         shared = [name for name in FIELDS if all(name in own for own in columns)]
         joined: dict[str, Any] = {n: np.concatenate([own[n] for own in columns]) for n in shared}
-        return cls(**joined, frame=parts[0].frame, seconds=parts[0].seconds)
+        return cls(**joined, **parts[0]._of_picture())
 
     def per_hand(self) -> dict[str, np.ndarray]:
         """The per-hand fields that are not None, by name."""
@@ -100,7 +129,10 @@ class Hands:
 
     def _mapped(self, change: Callable[[str, np.ndarray], np.ndarray]) -> "Hands":
         changed: dict[str, Any] = {name: change(name, v) for name, v in self.per_hand().items()}
-        return Hands(**changed, frame=self.frame, seconds=self.seconds)
+        return Hands(**changed, **self._of_picture())
+
+    def _of_picture(self) -> dict[str, Any]:
+        return {"frame": self.frame, "seconds": self.seconds, "image_size": self.image_size}
 
     def _rows(self) -> "Hands":
         """With a first axis, which a single hand lacks."""
@@ -112,9 +144,17 @@ class Hands:
         return np.concatenate([self.center, self.size, np.asarray(self.angle)[..., None]], -1)
 
     @property
+    def right(self) -> np.ndarray | None:
+        """(N,) the chance that each is a right hand, from `side` and `side_score`."""
+        if self.side is None:
+            return None
+        sure = np.nan_to_num(1 if self.side_score is None else self.side_score, nan=1)
+        return np.select([self.side == "right", self.side == "left"], [sure, 1 - sure], np.nan)
+
+    @property
     def corners(self) -> np.ndarray:
         """(N, 4, 2) top left, top right, bottom right, bottom left, with the wrist below."""
-        return geometry.corners(torch.from_numpy(self.boxes)).numpy()
+        return geometry.corners(self.boxes)
 
     @property
     def xyxy(self) -> np.ndarray:
@@ -123,8 +163,11 @@ class Hands:
 
     @property
     def tight_xyxy(self) -> np.ndarray:
-        """(N, 4) the upright box around the inscribed ellipse, nearer to what people draw."""
-        return geometry.tight_bounds(self.boxes)
+        """(N, 4) the upright box around the inscribed ellipse, cut off at the picture's edge."""
+        bounds = geometry.tight_bounds(self.boxes)
+        return (
+            bounds.clip(0, np.array(self.image_size * 2, np.float32)) if self.image_size else bounds
+        )
 
     def __len__(self) -> int:
         return np.size(self.score)
@@ -139,11 +182,12 @@ class Hands:
         where = "" if self.frame is None else f" in frame {self.frame}"
         lines = [f"Hands: {len(self) or 'none'}{where}"]
         for hand in self[:_PRINTED_ROWS]:
+            side = f"  {hand.side}" if hand.side else ""
             track = "" if hand.track_id is None else f"  track {hand.track_id}"
             lines.append(
                 f"  score {hand.score:.2f}  center ({hand.center[0]:.0f}, {hand.center[1]:.0f})  "
                 f"size {hand.size[0]:.0f}x{hand.size[1]:.0f}  angle {hand.angle:.0f}  "
-                f"knuckle_angle {hand.knuckle_angle:.0f}{track}"
+                f"knuckle_angle {hand.knuckle_angle:.0f}{side}{track}"
             )
         if len(self) > _PRINTED_ROWS:
             lines.append(f"  and {len(self) - _PRINTED_ROWS} more")
@@ -186,19 +230,21 @@ class Hands:
         """(N, size, size, 3) uint8: each hand upright, in the channel order `color`.
 
         A crop is the square around the hand's longer side, with `margin` times that side added at
-        each edge. With `return_transforms`, also (N, 2, 3) affine matrices that take a crop's
-        (x, y, 1) back to the image.
+        each edge. `align=None` leaves it unturned. With `return_transforms`, also (N, 2, 3) affine
+        matrices that take a crop's (x, y, 1) back to the image.
         """
-        if align not in ("angle", "knuckle_angle"):
-            raise ValueError(f"align must be 'angle' or 'knuckle_angle', got {align!r}")
+        if align not in ("angle", "knuckle_angle", None):
+            raise ValueError(f"align must be 'angle', 'knuckle_angle' or None, got {align!r}")
         if not -0.5 < margin < np.inf:
             raise ValueError(f"margin must be a finite number over -0.5, got {margin}")
         if not isinstance(size, int | np.integer):
             raise TypeError(f"size is the side of a square crop in pixels, got {size!r}")
         hands = self._rows()
         side = hands.size.max(1) * (1 + 2 * margin)
+        degrees = np.zeros_like(side) if align is None else getattr(hands, align)
+        degrees = np.where(np.isnan(degrees), hands.angle, degrees)
         squares = torch.from_numpy(
-            np.column_stack([hands.center, side, side, getattr(hands, align)]).astype(np.float32)
+            np.column_stack([hands.center, side, side, degrees]).astype(np.float32)
         )
         patches = ops.upright_patches(as_tensor(to_rgb(image, color)), squares, size)
         if color == "bgr":
@@ -213,16 +259,33 @@ class Hands:
         return crops, transforms.numpy().reshape(*shape, 2, 3)
 
     def draw(self, image: ImageLike, color: Color = "rgb") -> np.ndarray:
-        """A copy of the picture, in the channel order `color`, with boxes, arrows and scores."""
-        rgb = to_rgb(image, color).copy()
-        hands = self._rows()
-        drawing.draw_hands(rgb, hands.corners, hands.score, hands.track_id)
+        """A copy of the picture, in the channel order `color`, with boxes, landmarks and scores."""
+        rgb, hands = to_rgb(image, color).copy(), self._rows()
+        drawing.draw_hands(
+            rgb,
+            hands.corners,
+            hands.score,
+            hands.track_id,
+            sides=hands.side,
+            landmarks=hands.landmarks,
+        )
         return to_rgb(rgb, color)
+
+    def mask(self, image: ImageLike, margin: float = 0.15) -> np.ndarray:
+        """(H, W) bool: True on each hand out to its fingertips, and `margin` hand lengths more."""
+        if not 0 <= margin < np.inf:
+            raise ValueError(f"margin must be a finite number of 0 or more, got {margin}")
+        hands = self._rows()
+        return drawing.hand_mask(to_rgb(image).shape[:2], hands.boxes, hands.landmarks, margin)
 
     def to_supervision(self) -> "supervision.Detections":
         """For the supervision package's annotators, zones and trackers."""
         hands = self._rows()
         return conversions.supervision_detections(hands.xyxy, hands.corners, hands.per_hand())
+
+    def to_keypoints(self) -> "supervision.KeyPoints":
+        """The landmarks, for the supervision package's vertex and edge annotators."""
+        return conversions.supervision_keypoints(self._rows().per_hand())
 
     def to_torchvision(self, canvas_size: tuple[int, int]) -> "tv_tensors.BoundingBoxes":
         """torchvision's rotated boxes, on a picture of (height, width)."""
@@ -232,3 +295,9 @@ class Hands:
 FIELDS: dict[str, Field] = {
     each.name: each.metadata["per_hand"] for each in fields(Hands) if each.metadata
 }
+
+
+def side_fields(right: np.ndarray) -> dict[str, Any]:
+    """`side` and `side_score`, from the chance of a right hand. NaN means unknown."""
+    side = np.where(right >= 0.5, "right", np.where(right < 0.5, "left", ""))
+    return {"side": side, "side_score": np.maximum(right, 1 - right).astype(np.float32)}

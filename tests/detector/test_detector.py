@@ -202,3 +202,11 @@ def test_public_names_are_listed_and_resolve():
     names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"Detector", "Hands", "HogDetector", "ops", "tracking"} <= set(names)
     assert "importlib" not in names and all(getattr(handrot, name) for name in names)
+
+
+def test_a_tight_box_stays_inside_the_picture(detector):
+    scene = draw_scene([(25, 100, 80, 116, 10)], (240, 200))
+    (hand,) = detector.detect(scene)
+    left, top, right, bottom = hand.tight_xyxy.astype(int)
+    assert hand.image_size == (240, 200) and left == 0 > hand.xyxy[0]
+    assert scene[top:bottom, left:right].size

@@ -15,7 +15,6 @@ from handrot.images import as_tensor, write_image
 from handrot.networks import SHIPPED_MODEL, HandModel, ModelFile
 from handrot.networks.engine import TorchEngine
 from handrot.networks.layers import fold_red_blue
-from handrot.networks.model_file import FORMAT
 from handrot.networks.onnx_engine import OnnxEngine
 from handrot.networks.proposer import flatten_levels
 from handrot.networks.trunks import build_trunk, timm_trunk
@@ -119,6 +118,6 @@ def test_files_that_are_no_model(tmp_path):
     save_file({"weight": torch.zeros(1)}, path)
     with pytest.raises(ValueError, match="not a handrot hand model"):
         Detector(path)
-    save_file({"weight": torch.zeros(1)}, path, {FORMAT: json.dumps({"version": 99})})
+    save_file({"weight": torch.zeros(1)}, path, {ModelFile.FORMAT: json.dumps({"version": 99})})
     with pytest.raises(ValueError, match="upgrade handrot"):
         Detector(path)

@@ -16,7 +16,7 @@ from gpu.stand_in import cuda_detector_on_host
 from handrot.demo import draw_scene
 from handrot.geometry import wrap_degrees
 from handrot.images import ImageError, write_image
-from handrot.networks import SHIPPED_MODEL, ModelFile
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile
 from handrot.pipeline import canvas, presets
 from handrot.pipeline.cuda import patches, propose, runner
 from handrot.pipeline.svm import SvmProposer
@@ -33,7 +33,8 @@ def weights():
 
 
 def on_cpu(preset="fast", **options):
-    return handrot.Detector(weights(), preset=preset, **options)
+    landmarks = replace(LandmarkFile.read(SHIPPED_LANDMARKS), graphs={})
+    return handrot.Detector(weights(), preset=preset, landmarks=landmarks, **options)
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def assert_same_hands(actual, expected, pixels=0.5, degrees=1.0, score=0.01):
     actual, expected = (hands[np.argsort(hands.center[:, 0])] for hands in (actual, expected))
     np.testing.assert_allclose(actual.boxes[:, :4], expected.boxes[:, :4], atol=pixels)
     np.testing.assert_allclose(actual.score, expected.score, atol=score)
+    np.testing.assert_allclose(actual.landmarks, expected.landmarks, atol=pixels)
     for axis in ("angle", "knuckle_angle"):
         error = wrap_degrees(getattr(actual, axis) - getattr(expected, axis))
         assert (abs(error) <= degrees).all()

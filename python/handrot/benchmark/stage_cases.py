@@ -38,6 +38,10 @@ def stage_cases(detector: Detector, rgb: np.ndarray) -> dict[str, Callable[[], o
     if isinstance(runner, CpuRunner) and count:
         boxes = torch.from_numpy(proposals.boxes)
         cases |= _one_pass(pipeline.refiner.engine, as_tensor(batch), boxes)
+    if pipeline.landmarker:
+        found = refine()
+        locate = partial(finished, pipeline.add_landmarks, batch, found)
+        cases[f"landmarks, of {len(found.hands)} hands"] = locate
     return cases | {"the whole of detect": partial(detector.detect, rgb)}
 
 

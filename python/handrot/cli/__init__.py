@@ -11,7 +11,7 @@ from handrot.extras import naming_extras
 
 COMMANDS = {
     "detect": "find the hands in images, folders, videos or a camera",
-    "convert": "turn results into COCO, YOLO-OBB, DOTA or CSV",
+    "convert": "turn results into COCO, YOLO, DOTA or CSV",
     "eval": "measure accuracy on a labelled dataset",
     "train": "train or fine-tune a model",
     "label": "label images with a teacher model, to train on",

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         required=True,
         type=Path,
-        help="a file for coco and csv, a folder for yolo-obb and dota",
+        help="a file for coco and csv, a folder for the others",
     )
     parser.add_argument("--threshold", type=float, default=0, help="lowest score kept")
     parser.add_argument(

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     crops.add_argument(
         "--crop-align",
-        choices=("angle", "knuckle_angle"),
+        choices=("angle", "knuckle_angle", "none"),
         default="angle",
         help="the axis that points up (%(default)s)",
     )
@@ -51,7 +51,10 @@ def _build_finder(args: argparse.Namespace, threads: int) -> Finder[Hands]:
         fields=hands_fields,
         draw=Hands.draw,
         crops=lambda hands, rgb: hands.crops(
-            rgb, args.crop_size, args.crop_margin, align=args.crop_align
+            rgb,
+            args.crop_size,
+            args.crop_margin,
+            align=None if args.crop_align == "none" else args.crop_align,
         ),
         start_tracking=start_tracking,
     )

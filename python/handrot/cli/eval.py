@@ -31,6 +31,9 @@ _CAPTIONS = {
     "within_10": "Rotation within 10 degrees",
     "within_20": "Rotation within 20 degrees",
     "within_30": "Rotation within 30 degrees",
+    "pck_0.1": "Landmarks, PCK@0.1",
+    "pck_0.2": "Landmarks, PCK@0.2",
+    "side": "Side, of found hands",
 }
 _COLUMNS = {
     "windows": "Windows",

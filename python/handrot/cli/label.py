@@ -1,4 +1,4 @@
-"""handrot label"""
+"""`handrot label`: labels from a model, to train on."""
 
 import argparse
 from dataclasses import replace
@@ -15,8 +15,15 @@ from handrot.cli.options import add_detector_options, build_detector
 from handrot.formats import Sample
 from handrot.formats.results import hands_fields
 from handrot.hands import Hands
-from handrot.training.knuckles import KnuckleLabeller
-from handrot.training.labelling import DOUBTFUL_SCORE, SURE_SCORE, as_labels, completed_labels
+from handrot.training.labelling import (
+    DOUBTFUL_SCORE,
+    SURE_SCORE,
+    hands_of,
+    sure_knuckle_angles,
+    with_landmarks,
+    with_missed_hands,
+)
+from handrot.training.mediapipe_teacher import MediaPipeTeacher
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,20 +36,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SCORE",
         help="hands between --threshold and this are marked doubtful (%(default)s)",
     )
-    knuckles = group.add_mutually_exclusive_group()
-    knuckles.add_argument(
+    teacher = group.add_mutually_exclusive_group()
+    teacher.add_argument(
+        "--mediapipe",
         "--knuckles",
         type=Path,
         metavar="FILE.tflite",
-        help="label knuckle angles with MediaPipe's hand_landmark_full.tflite",
+        help="take landmarks, sides and knuckle angles from MediaPipe's hand_landmark_full.tflite",
     )
-    knuckles.add_argument(
-        "--teacher-knuckles", action="store_true", help="keep the model's own knuckle angles"
+    teacher.add_argument(
+        "--teacher-knuckles", action="store_true", help="keep every knuckle angle, sure or not"
     )
     group.add_argument(
         "--keep-boxes",
         action="store_true",
-        help="each PATH is a labelled dataset: keep its boxes, add --knuckles or --doubt-missed",
+        help="each PATH is a labelled dataset: keep its labels, and add landmarks and sides",
     )
     group.add_argument(
         "--doubt-missed",
@@ -56,16 +64,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.sure <= 1:
         raise ValueError(f"--sure runs from 0 to 1, got {args.sure}")
-    labeller = KnuckleLabeller(args.knuckles) if args.knuckles else None
     if args.doubt_missed and not args.keep_boxes:
         raise ValueError("--doubt-missed completes a labelled dataset, and needs --keep-boxes")
+    mediapipe = MediaPipeTeacher(args.mediapipe) if args.mediapipe else None
     if not args.keep_boxes:
-        return run_batch(args, partial(_teacher, args, labeller))
-    if labeller is None and not args.doubt_missed:
-        raise ValueError("--keep-boxes needs --knuckles or --doubt-missed, or it would add nothing")
+        return run_batch(args, partial(_labeller, args, mediapipe))
+    if not (mediapipe or args.landmarks or args.doubt_missed):
+        raise ValueError("--keep-boxes with --no-landmarks would add nothing")
     samples = _samples_by_location(args)
     paths = [str(sample.image.absolute()) for sample in samples.values()]
-    return run_batch(args, partial(_completer, args, labeller, samples), paths)
+    return run_batch(args, partial(_completer, args, mediapipe, samples), paths)
+
+
+def _labeller(
+    args: argparse.Namespace, mediapipe: MediaPipeTeacher | None, threads: int
+) -> Finder[Hands]:
+    detector = build_detector(args, threads=threads)
+
+    def find(rgb: np.ndarray, _: Source) -> Hands:
+        hands = detector.detect(rgb)
+        if mediapipe:
+            hands = mediapipe(rgb, hands)
+        angles = hands.knuckle_angle if args.teacher_knuckles else sure_knuckle_angles(hands)
+        return replace(hands, knuckle_angle=angles, doubtful=hands.score < args.sure)
+
+    return Finder(find=find, fields=hands_fields, draw=Hands.draw)
+
+
+def _completer(
+    args: argparse.Namespace,
+    mediapipe: MediaPipeTeacher | None,
+    samples: dict[str, Sample],
+    threads: int,
+) -> Finder[Hands]:
+    detector = build_detector(args, threads=threads)
+
+    def own_landmarks(rgb: np.ndarray, hands: Hands) -> Hands:
+        return detector.detect(rgb, boxes=hands.boxes)
+
+    def find(rgb: np.ndarray, source: Source) -> Hands:
+        labels = hands_of(samples[source.location])
+        if mediapipe or args.landmarks:
+            labels = with_landmarks(rgb, labels, mediapipe or own_landmarks)
+        return with_missed_hands(rgb, labels, detector) if args.doubt_missed else labels
+
+    return Finder(find=find, fields=hands_fields, draw=Hands.draw)
 
 
 def _samples_by_location(args: argparse.Namespace) -> dict[str, Sample]:
@@ -78,32 +121,3 @@ def _samples_by_location(args: argparse.Namespace) -> dict[str, Sample]:
         if samples.setdefault(location_of(sample.image), sample) is not sample:
             raise ValueError(f"{sample.image} is labelled twice")
     return samples
-
-
-def _completer(
-    args: argparse.Namespace,
-    labeller: KnuckleLabeller | None,
-    samples: dict[str, Sample],
-    threads: int,
-) -> Finder[Hands]:
-    teacher = build_detector(args, threads=threads) if args.doubt_missed else None
-
-    def find(rgb: np.ndarray, source: Source) -> Hands:
-        return completed_labels(rgb, samples[source.location], labeller, teacher)
-
-    return Finder(find=find, fields=hands_fields, draw=Hands.draw)
-
-
-def _teacher(
-    args: argparse.Namespace, labeller: KnuckleLabeller | None, threads: int
-) -> Finder[Hands]:
-    detector = build_detector(args, threads=threads)
-
-    def find(rgb: np.ndarray, _: Source) -> Hands:
-        hands = as_labels(detector.detect(rgb), args.sure)
-        if args.teacher_knuckles:
-            return hands
-        angles = labeller(rgb, hands.boxes) if labeller else np.full_like(hands.angle, np.nan)
-        return replace(hands, knuckle_angle=angles)
-
-    return Finder(find=find, fields=hands_fields, draw=Hands.draw)

@@ -29,6 +29,9 @@ def add_detector_options(
         "--min-hand-size", type=float, metavar="PIXELS", help="look for hands down to this size"
     )
     group.add_argument("--max-hands", type=int, metavar="N", help="keep the best N hands an image")
+    landmarks = group.add_mutually_exclusive_group().add_argument
+    landmarks("--landmarks", default=True, metavar="MODEL", help="a trained landmark model")
+    landmarks("--no-landmarks", dest="landmarks", action="store_false", help="find boxes only")
 
 
 def build_detector(args: argparse.Namespace, **overrides: Any) -> Detector:
@@ -41,5 +44,6 @@ def build_detector(args: argparse.Namespace, **overrides: Any) -> Detector:
         "threads",
         "min_hand_size",
         "max_hands",
+        "landmarks",
     ]
     return Detector(**{name: getattr(args, name) for name in names} | overrides)

@@ -3,14 +3,17 @@
 import argparse
 import json
 import math
+from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.formats import DatasetError, Sample
-from handrot.networks import SHIPPED_MODEL, Architecture
-from handrot.training import Recipe, train
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, Architecture, LandmarkArchitecture
+from handrot.training import Recipe, train, train_landmarks
 from handrot.training.data.examples import hold_out
+from handrot.training.landmark_trainer import new_trunk
 
 FINE_TUNING_EPOCHS = 10
 
@@ -19,9 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("datasets", nargs="+", type=Path, metavar="DATASET", help="labels, as for handrot eval")
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    add("--landmarks", action="store_true", help="train the landmark network, not the detector")
     start = parser.add_mutually_exclusive_group().add_argument
-    start("--model", type=Path, default=SHIPPED_MODEL, help="continue from it (default: shipped)")
+    start("--model", type=Path, help="continue from it (default: the shipped one)")
     start("--imagenet", choices=("small", "large"), help="download this trunk and start from it")
+    start("--mediapipe", type=Path, metavar="FILE.tflite", help="with --landmarks: start from it")
     check = parser.add_mutually_exclusive_group().add_argument
     check(
         "--validation",
@@ -37,9 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the model, or another run's checkpoint")
     add("-q", "--quiet", action="store_true", help="show no progress")
 
-    add = parser.add_argument_group("recipe (the defaults depend on --imagenet)").add_argument
+    add = parser.add_argument_group("recipe (the defaults depend on the start)").add_argument
     add("--steps", type=int, metavar="N")
-    add("--batch-size", type=int, metavar="N", help="scenes a step, over all ranks")
+    add("--minutes", type=float, metavar="M", help="skip steps so as to end after so long")
+    add("--batch-size", type=int, metavar="N", help="scenes or hands a step, over all ranks")
     add("--scene-size", type=int, metavar="PIXELS", help="a multiple of 32")
     add("--patches-per-scene", type=int, metavar="N", help="refiner examples; half are hands")
     add("--learning-rate", type=float, metavar="RATE", help="of the trunks")
@@ -69,11 +75,12 @@ def run(args: argparse.Namespace) -> int:
         for index, path in enumerate(args.datasets):
             datasets[index], held = _split(args, path, datasets[index])
             validation += held
-    figures = train(
+    trainer, start, recipe = _plan(args)
+    figures = trainer(
         datasets,
         args.output,
-        _recipe(args, sum(map(len, datasets))),
-        start=Architecture(args.imagenet) if args.imagenet else args.model,
+        _with_options(recipe, args, sum(map(len, datasets))),
+        start=start,
         weights=args.weights,
         validation=validation,
         device=args.device,
@@ -104,11 +111,23 @@ def _split(
     return hold_out(samples)
 
 
-def _recipe(args: argparse.Namespace, image_count: int) -> Recipe:
+def _plan(args: argparse.Namespace) -> tuple[Callable[..., dict[str, float]], Any, Recipe]:
+    """The function that trains, what it starts from, and its default recipe."""
+    if args.landmarks:
+        start = args.mediapipe or args.model or SHIPPED_LANDMARKS
+        start = LandmarkArchitecture(args.imagenet) if args.imagenet else start
+        return train_landmarks, start, Recipe.for_landmarks(new_trunk(start))
+    if args.mediapipe:
+        raise ValueError("--mediapipe starts a landmark network, and needs --landmarks")
+    if args.imagenet:
+        return train, Architecture(args.imagenet), Recipe.from_imagenet(args.imagenet)
+    return train, args.model or SHIPPED_MODEL, Recipe()
+
+
+def _with_options(recipe: Recipe, args: argparse.Namespace, image_count: int) -> Recipe:
     chosen = {field.name: getattr(args, field.name) for field in fields(Recipe)}
-    recipe = Recipe.from_imagenet(args.imagenet) if args.imagenet else Recipe()
     recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
-    if args.steps is None and not args.imagenet:
+    if args.steps is None and not (args.imagenet or args.mediapipe):
         steps = math.ceil(FINE_TUNING_EPOCHS * image_count / recipe.batch_size)
         recipe = replace(recipe, steps=max(recipe.steps, steps))
     return recipe

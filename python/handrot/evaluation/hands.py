@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from handrot import geometry
+from handrot.detector import DEFAULT_THRESHOLD
 from handrot.evaluation.curves import Curve, plot_curves
+from handrot.evaluation.landmarks import PCK_LIMITS, LandmarkMatch, has_landmarks, match_landmarks
 from handrot.formats import Sample
 from handrot.hands import Hands
 
@@ -31,6 +33,8 @@ class Report:
         curve: Precision and recall on all hands.
         big_curve: The same under Oxford's own protocol; None without big rotated boxes.
         angle_errors: Degrees, for each found hand whose label has a direction.
+        landmark_errors: For each labelled point, over its hand's length; infinite if it was missed.
+        correct_sides: For each found hand whose label has a side, whether that was named correctly.
     """
 
     images: int
@@ -38,6 +42,8 @@ class Report:
     curve: Curve
     big_curve: Curve | None
     angle_errors: np.ndarray
+    landmark_errors: np.ndarray
+    correct_sides: np.ndarray
 
     def figures(self) -> dict[str, float]:
         """Percentages. Those that the labels cannot give are left out."""
@@ -47,6 +53,12 @@ class Report:
         shares["recall"] = self.curve.max_recall
         if len(self.angle_errors):
             shares |= {f"within_{d}": (self.angle_errors <= d).mean() for d in ANGLE_TOLERANCES}
+        if len(self.landmark_errors):
+            shares |= {
+                f"pck_{limit}": (self.landmark_errors < limit).mean() for limit in PCK_LIMITS
+            }
+        if len(self.correct_sides):
+            shares["side"] = self.correct_sides.mean()
         return {name: 100 * float(share) for name, share in shares.items()}
 
     def plot(self, path: str | os.PathLike[str], title: str = "") -> None:
@@ -61,9 +73,12 @@ def evaluate(samples: Sequence[Sample], detections: Iterable[Hands]) -> Report:
 
     A detection is right when it overlaps an unclaimed hand at IoU 0.5: envelope against envelope
     for a rotated label, and `tight_xyxy` against an upright one.
+
+    Landmarks and sides are scored on the hands that the default threshold keeps.
     """
     everything, big = _Tally(), _Tally()
-    errors = []
+    errors, landmark_errors, correct_sides = [], [], []
+    gives_landmarks = False
     for sample, hands in zip(samples, detections, strict=True):
         hands = hands[np.argsort(-hands.score, kind="stable")]
         upright = ~np.isnan(sample.upright_xyxy[:, 0])
@@ -74,6 +89,11 @@ def evaluate(samples: Sequence[Sample], detections: Iterable[Hands]) -> Report:
         excused = (matched < 0) & (cover[:, sample.doubtful] >= 0.5).any(axis=1)
         everything.add(hands.score[~excused], matched[~excused], wanted)
         errors.append(_angle_errors(hands[matched >= 0], sample, matched[matched >= 0]))
+        gives_landmarks |= hands.landmarks is not None
+        kept = hands.score >= DEFAULT_THRESHOLD
+        match = match_landmarks(sample, hands[kept])
+        landmark_errors.append(match.errors[~np.isnan(match.errors)])
+        correct_sides.append(_correct_sides(sample, hands[kept], matched[kept], match))
 
         wanted = wanted & (sample.boxes[:, 2] * sample.boxes[:, 3] > BIG_AREA)
         if wanted.any() and not upright.any():
@@ -87,7 +107,13 @@ def evaluate(samples: Sequence[Sample], detections: Iterable[Hands]) -> Report:
         raise ValueError("the dataset has no labelled hands to score against")
     big_curve = big.curve() if big.total else None
     return Report(
-        len(samples), everything.total, everything.curve(), big_curve, np.concatenate(errors)
+        len(samples),
+        everything.total,
+        everything.curve(),
+        big_curve,
+        np.concatenate(errors),
+        np.concatenate(landmark_errors) if gives_landmarks else np.empty(0),
+        np.concatenate(correct_sides),
     )
 
 
@@ -111,9 +137,7 @@ def _overlaps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """IoU, and the share of the detection that lies on the label: (detections, labels) each."""
     found = torch.tensor(hands.boxes, dtype=torch.float64)
-    ours = np.where(
-        upright[:, None], geometry.tight_bounds(found)[:, None], geometry.envelope(found)[:, None]
-    )
+    ours = np.where(upright[:, None], hands.tight_xyxy[:, None], geometry.envelope(found)[:, None])
     envelopes = geometry.envelope(torch.tensor(sample.boxes, dtype=torch.float64))
     theirs = np.where(upright[:, None], sample.upright_xyxy, envelopes)
     ours, theirs = (xyxy + np.array([-pad, -pad, pad, pad]) for xyxy in (ours, theirs))
@@ -144,3 +168,17 @@ def _angle_errors(hands: Hands, sample: Sample, labels: np.ndarray) -> np.ndarra
         np.where(from_keypoints, hands.knuckle_angle, hands.angle) - sample.boxes[labels, 4]
     )
     return np.abs((difference + 180) % 360 - 180)[sample.directed[labels]]
+
+
+def _correct_sides(
+    sample: Sample, hands: Hands, labels_by_box: np.ndarray, by_landmarks: LandmarkMatch
+) -> np.ndarray:
+    """A label with landmarks is paired by them, and any other by its box."""
+    if (right := hands.right) is None:
+        return np.empty(0, bool)
+    hand_of_label = np.full(len(sample.boxes), -1)
+    (paired,) = (labels_by_box >= 0).nonzero()
+    hand_of_label[labels_by_box[paired]] = paired
+    hand_of_label[has_landmarks(sample)] = by_landmarks.hands
+    counted = (hand_of_label >= 0) & ~np.isnan(sample.right)
+    return (right[hand_of_label[counted]] >= 0.5) == (sample.right[counted] >= 0.5)

@@ -1,4 +1,4 @@
-"""Results as COCO JSON, YOLO-OBB, DOTA and CSV."""
+"""Results as COCO JSON, YOLO-OBB, YOLO pose, DOTA and CSV."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from handrot.files import refuse_overwrite, replacing
 from handrot.formats.results import Result, rounded
 from handrot.hands import FIELDS
 from handrot.images import write_image
+from handrot.skeleton import BONES, NAMES
 from handrot.video import VideoReader
 
 _CSV_COLUMNS = (
@@ -24,9 +25,14 @@ _CSV_COLUMNS = (
     *("cx", "cy", "w", "h", "angle", "knuckle_angle", "xmin", "ymin", "xmax", "ymax"),
 )
 _BOX = ("center", "size", "angle")
-_YOLO_DESCRIPTION = "train: images\nval: images\nnames:\n  0: hand\n"
+_YOLO_SPLITS = "train: images\nval: images\n"
+_YOLO_DESCRIPTIONS = {
+    "yolo-obb": _YOLO_SPLITS + "names:\n  0: hand\n",
+    # With no flip_idx, YOLO's trainer does not mirror images, which would make the sides wrong.
+    "yolo-pose": _YOLO_SPLITS + "kpt_shape: [21, 3]\nnames:\n  0: left_hand\n  1: right_hand\n",
+}
 
-EXPORT_FORMATS = ("coco", "yolo-obb", "dota", "csv")
+EXPORT_FORMATS = ("coco", "yolo-obb", "yolo-pose", "dota", "csv")
 
 
 def export(
@@ -37,7 +43,7 @@ def export(
     copy_images: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Write results as a "coco" or "csv" file, or as a "yolo-obb" or "dota" folder.
+    """Write results as a "coco" or "csv" file, or as a YOLO or "dota" folder.
 
     With `copy_images`, a folder also gets `images/`, which makes it a whole dataset. Nothing is
     written if a file is in the way, unless `overwrite` is set.
@@ -48,7 +54,7 @@ def export(
     for result in results:
         if min(result.width, result.height) <= 0:
             raise ValueError(f"the result for {result.image} lacks the image's width and height")
-    if format in ("yolo-obb", "dota"):
+    if format in _LABEL_LINES:
         _write_folder(results, path, format, copy_images, overwrite)
         return
     if copy_images:
@@ -86,10 +92,20 @@ def _write_coco(results: Sequence[Result], path: Path) -> None:
                     **{name: row[name] for name in FIELDS if name in row and name not in _BOX},
                 }
             )
+            if "landmarks" in row:
+                landmarks = np.array(annotations[-1].pop("landmarks"), float)
+                points = _keypoints(landmarks, (result.width, result.height)).tolist()
+                annotations[-1]["keypoints"] = [
+                    n for x, y, seen in points for n in (x, y, int(seen))
+                ]
+                annotations[-1]["num_keypoints"] = sum(seen > 0 for *_, seen in points)
+    category: dict[str, Any] = {"id": 1, "name": "hand", "supercategory": "hand"}
+    if any("keypoints" in annotation for annotation in annotations):
+        category |= {"keypoints": NAMES, "skeleton": [[a + 1, b + 1] for a, b in BONES]}
     content = {
         "info": {"description": "Hands found by handrot"},
         "licenses": [],
-        "categories": [{"id": 1, "name": "hand", "supercategory": "hand"}],
+        "categories": [category],
         "images": images,
         "annotations": annotations,
     }
@@ -145,10 +161,34 @@ def _dota_lines(result: Result) -> list[str]:
     ]
 
 
+def _yolo_pose_lines(result: Result) -> list[str]:
+    hands, size, lines = result.hands[:], np.array([result.width, result.height]), []
+    for hand, bounds in zip(hands, hands.tight_xyxy, strict=True):
+        if hand.landmarks is None or not hand.side:
+            raise ValueError(f"yolo-pose needs landmarks and sides, which {result.image} lacks")
+        points = _keypoints(hand.landmarks, size)
+        reach = np.concatenate([bounds.reshape(2, 2), points[points[:, 2] > 0, :2]]).clip(0, size)
+        low, high = reach.min(0) / size, reach.max(0) / size
+        if (high > low).all():
+            box = " ".join(f"{v:.6f}" for v in (*(low + high) / 2, *high - low))
+            marks = " ".join(f"{x:.6f} {y:.6f} {v:.0f}" for x, y, v in points / [*size, 1])
+            lines.append(f"{int(hand.side == 'right')} {box} {marks}")
+    return lines
+
+
+def _keypoints(landmarks: np.ndarray, size: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(21, 3) x, y and visibility. Both formats write a point outside the image as zeros."""
+    is_inside = ((landmarks >= 0) & (landmarks <= size)).all(1, keepdims=True)
+    return np.where(is_inside, np.column_stack([landmarks, np.full(len(landmarks), 2)]), 0)
+
+
+_LABEL_LINES = {"yolo-obb": _yolo_lines, "yolo-pose": _yolo_pose_lines, "dota": _dota_lines}
+
+
 def _write_folder(
     results: Sequence[Result], folder: Path, format: str, copy_images: bool, overwrite: bool
 ) -> None:
-    lines_of: Callable[[Result], list[str]] = _dota_lines if format == "dota" else _yolo_lines
+    lines_of = _LABEL_LINES[format]
     labels = folder / ("labelTxt" if format == "dota" else "labels")
     names = _dataset_names(results, folder / "images")
     texts = {
@@ -157,8 +197,8 @@ def _write_folder(
     }
     if len(texts) < len(results):
         raise ValueError("the results list the same image more than once")
-    if format == "yolo-obb" and not (folder / "data.yaml").exists():
-        texts[folder / "data.yaml"] = _YOLO_DESCRIPTION
+    if format in _YOLO_DESCRIPTIONS and not (folder / "data.yaml").exists():
+        texts[folder / "data.yaml"] = _YOLO_DESCRIPTIONS[format]
     copies = {
         target: result
         for name, result in zip(names, results, strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,13 +71,24 @@ def parse_result(record: dict[str, Any]) -> Result:
     if "frame" in record and not rows:
         present.add("track_id")
     columns: dict[str, Any] = {name: _column(name, rows) for name in FIELDS if name in present}
-    hands = Hands(**columns, frame=record.get("frame"), seconds=record.get("seconds"))
     width, height = (int(to_number(record.get(side, 0))) for side in ("width", "height"))
+    hands = Hands(
+        **columns,
+        frame=record.get("frame"),
+        seconds=record.get("seconds"),
+        image_size=(width, height) if width and height else None,
+    )
     return Result(str(record["image"]), width, height, hands)
 
 
 def _column(name: str, rows: list[dict[str, Any]]) -> np.ndarray:
     kind, shape = FIELDS[name].kind, FIELDS[name].shape
+
+    if kind.dtype is np.float32:
+        with suppress(ValueError, TypeError, KeyError):  # the slow way below names the fault
+            numbers = np.array([row[name] for row in rows], np.float32)
+            if numbers.shape[1:] == shape and np.isfinite(numbers).all():
+                return kind.wrap(numbers)
 
     def parse(value: Any, shape: tuple[int, ...]) -> Any:
         if value is None and name not in _REQUIRED:

@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+
+from handrot.skeleton import LANDMARKS
+
+LANDMARK_SHAPES = {
+    "landmarks": (LANDMARKS, 2),
+    "landmark_scores": (LANDMARKS,),
+    "world_landmarks": (LANDMARKS, 3),
+    "right": (),
+}
+
+
+def _absent() -> np.ndarray:
+    return np.empty(0)
 
 
 class DatasetError(ValueError):
@@ -24,6 +37,10 @@ class Sample:
         upright_xyxy: (N, 4) the label, where it was drawn as an upright box; otherwise NaN.
         knuckle_angle: (N,) degrees from wrist to middle knuckle, where the label gives it;
             otherwise NaN.
+        landmarks: (N, 21, 2) pixels, with NaN for each point that is not labelled.
+        landmark_scores: (N, 21) from the model that labelled the points; otherwise NaN.
+        world_landmarks: (N, 21, 3) metres, or NaN.
+        right: (N,) 1 for a right hand and 0 for a left, a model's chance of a right hand, or NaN.
     """
 
     image: Path
@@ -32,6 +49,17 @@ class Sample:
     doubtful: np.ndarray
     upright_xyxy: np.ndarray
     knuckle_angle: np.ndarray
+    landmarks: np.ndarray = field(default_factory=_absent)
+    landmark_scores: np.ndarray = field(default_factory=_absent)
+    world_landmarks: np.ndarray = field(default_factory=_absent)
+    right: np.ndarray = field(default_factory=_absent)
+
+    def __post_init__(self) -> None:
+        for name, shape in LANDMARK_SHAPES.items():
+            if not getattr(self, name).size:
+                object.__setattr__(
+                    self, name, np.full((len(self.boxes), *shape), np.nan, np.float32)
+                )
 
     @classmethod
     def from_boxes(cls, image: str | Path, boxes: np.ndarray) -> Sample:

@@ -1,6 +1,16 @@
-"""The proposer and the refiner: torch modules, their file, and their engines."""
+"""The proposer, the refiner and the landmark network: torch modules, files and engines."""
 
 from handrot.networks.hand_model import Architecture, HandModel
-from handrot.networks.model_file import SHIPPED_MODEL, ModelFile
+from handrot.networks.landmarks import LandmarkArchitecture, LandmarkNet
+from handrot.networks.model_file import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile
 
-__all__ = ["SHIPPED_MODEL", "Architecture", "HandModel", "ModelFile"]
+__all__ = [
+    "SHIPPED_LANDMARKS",
+    "SHIPPED_MODEL",
+    "Architecture",
+    "HandModel",
+    "LandmarkArchitecture",
+    "LandmarkFile",
+    "LandmarkNet",
+    "ModelFile",
+]

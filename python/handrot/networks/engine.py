@@ -1,11 +1,13 @@
 """What runs the convolution stacks, and the plain torch form of it."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 from torch.nn import functional
 
 from handrot.networks.hand_model import HandModel
+from handrot.networks.landmarks import LandmarkNet
+from handrot.networks.model_file import LandmarkFile, ModelFile
 
 
 class Engine(Protocol):
@@ -20,12 +22,15 @@ class Engine(Protocol):
     def detect(self, upright_features: Tensor) -> Tensor:
         """The detection network's outputs."""
 
+    def landmarks(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs of `LandmarkNet`. An engine has either this or the other three."""
+
 
 class TorchEngine:
     """Runs any model unquantised, at a fraction of the ONNX engine's speed."""
 
-    def __init__(self, model: HandModel) -> None:
-        self.model = model
+    def __init__(self, model: HandModel | LandmarkNet) -> None:
+        self.model: Any = model
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         levels = self.model.proposer.pyramid(images / 255)
@@ -36,3 +41,10 @@ class TorchEngine:
 
     def detect(self, upright_features: Tensor) -> Tensor:
         return self.model.refiner.detection(upright_features)
+
+    def landmarks(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model(patches / 255)
+
+
+def load_network(file: ModelFile) -> HandModel | LandmarkNet:
+    return LandmarkNet.load(file) if isinstance(file, LandmarkFile) else HandModel.load(file)

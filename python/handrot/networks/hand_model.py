@@ -4,9 +4,9 @@ import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from handrot.networks.model_file import SHIPPED_MODEL, ModelFile
+from handrot.networks.model_file import SHIPPED_MODEL, ModelFile, stored_weights
 from handrot.networks.proposer import ProposerNet
 from handrot.networks.refiner import RefinerNet
 
@@ -44,11 +44,4 @@ class HandModel(nn.Module):
 
     def to_file(self) -> ModelFile:
         """The weights, not yet exported for the CPU engine."""
-        weights = {name: _stored(value) for name, value in self.state_dict().items()}
-        return ModelFile(asdict(self.architecture), weights)
-
-
-def _stored(value: Tensor) -> Tensor:
-    """Kernels take half precision; batch-norm statistics can leave its range."""
-    value = value.detach().cpu().contiguous()
-    return value.half() if value.ndim > 1 else value.clone()
+        return ModelFile(asdict(self.architecture), stored_weights(self))

@@ -22,13 +22,18 @@ def fold_red_blue(images: Tensor) -> Tensor:
 
 
 def conv_layers(
-    inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
+    inputs: int,
+    outputs: int,
+    kernel: int = 1,
+    stride: int = 1,
+    groups: int = 1,
+    activation: type[nn.ReLU | nn.ReLU6] = nn.ReLU,
 ) -> list[nn.Module]:
     """A convolution that keeps the map's size at stride 1, its batch norm, and a ReLU."""
     return [
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
         nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
+        activation(inplace=True),
     ]
 
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from handrot.networks.engine import Engine, TorchEngine
-from handrot.networks.hand_model import HandModel
+from handrot.networks.engine import Engine, TorchEngine, load_network
 from handrot.networks.model_file import ModelFile
 from handrot.ops import kernels
 
@@ -49,6 +48,10 @@ class OnnxEngine:
     def detect(self, upright_features: Tensor) -> Tensor:
         return self._run("detection", upright_features.numpy().transpose(0, 2, 3, 1))[0]
 
+    def landmarks(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        heat, whole = self._run("landmarks", self._pixels(patches))
+        return heat, whole
+
     def _pixels(self, images: Tensor) -> np.ndarray:
         pixels = np.ascontiguousarray(images.numpy().transpose(0, 2, 3, 1))
         return kernels.fold_red_blue(pixels) if self._folds_red_blue else pixels
@@ -60,7 +63,7 @@ class OnnxEngine:
 
 def cpu_engine(file: ModelFile, threads: int) -> Engine:
     """The 8-bit engine, or torch for a model that has no export."""
-    return OnnxEngine(file, threads) if file.graphs else TorchEngine(HandModel.load(file))
+    return OnnxEngine(file, threads) if file.graphs else TorchEngine(load_network(file))
 
 
 def _abandon_sessions() -> None:

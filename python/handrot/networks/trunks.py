@@ -1,4 +1,4 @@
-"""ImageNet networks, cut into three stages that end at strides 8, 16 and 32."""
+"""Pretrained networks, cut into three stages that end at strides 8, 16 and 32."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -50,15 +50,23 @@ class InvertedBottleneck(nn.Sequential):
     """MobileNetV4's block. A kernel size of 0 leaves that depthwise convolution out."""
 
     def __init__(
-        self, inputs: int, outputs: int, first_kernel: int, mid_kernel: int, width: int, stride: int
+        self,
+        inputs: int,
+        outputs: int,
+        first_kernel: int,
+        mid_kernel: int,
+        width: int,
+        stride: int,
+        activation: type[nn.ReLU | nn.ReLU6] = nn.ReLU,
     ) -> None:
         super().__init__()
         linear, rectified = "conv bn", "conv bn act"
         if first_kernel:
             self.dw_start = named(linear, conv_layers(inputs, inputs, first_kernel, 1, inputs))
-        self.pw_exp = named(rectified, conv_layers(inputs, width))
+        self.pw_exp = named(rectified, conv_layers(inputs, width, activation=activation))
         if mid_kernel:
-            self.dw_mid = named(rectified, conv_layers(width, width, mid_kernel, stride, width))
+            layers = conv_layers(width, width, mid_kernel, stride, width, activation)
+            self.dw_mid = named(rectified, layers)
         self.pw_proj = named(linear, conv_layers(width, outputs))
         self.residual = inputs == outputs and stride == 1
 
@@ -94,3 +102,39 @@ def _mobilenet_v4() -> Trunk:
         96, 128, [(3, 3, 576), (5, 5, 512), (0, 5, 512), (0, 5, 384), (0, 3, 512), (0, 3, 512)]
     )
     return Trunk((first, second, third), (64, 96, 128))
+
+
+def mediapipe_trunk() -> Trunk:
+    """The convolutions of MediaPipe's full hand landmark network, in their order."""
+
+    def block(inputs: int, outputs: int, kernel: int, width: int, stride: int = 1) -> nn.Module:
+        return InvertedBottleneck(inputs, outputs, 0, kernel, width, stride, nn.ReLU6)
+
+    def clipped(
+        inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
+    ) -> nn.Module:
+        return nn.Sequential(*conv_layers(inputs, outputs, kernel, stride, groups, nn.ReLU6))
+
+    first = nn.Sequential(
+        # MediaPipe has 24 channels here, on which the CPU engine is four times slower than on 32.
+        clipped(3, 32, 3, 2),
+        clipped(32, 32, 3, 1, 32),
+        nn.Sequential(*conv_layers(32, 16)[:2]),
+        block(16, 24, 3, 64, 2),
+        block(24, 24, 3, 144),
+        block(24, 40, 5, 144, 2),
+        block(40, 40, 5, 240),
+    )
+    second = nn.Sequential(
+        block(40, 80, 3, 240, 2),
+        *(block(80, 80, 3, 480) for _ in range(2)),
+        block(80, 112, 5, 480),
+        *(block(112, 112, 5, 672) for _ in range(2)),
+    )
+    third = nn.Sequential(
+        block(112, 192, 5, 672, 2),
+        *(block(192, 192, 5, 1152) for _ in range(3)),
+        clipped(192, 1152),
+        clipped(1152, 1152, 3, 1, 1152),
+    )
+    return Trunk((first, second, third), (40, 112, 1152))

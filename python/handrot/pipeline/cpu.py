@@ -51,6 +51,9 @@ class CpuRunner:
     def load(self, image: ImageLike, color: Color) -> np.ndarray:
         return to_rgb(image, color)
 
+    def sizes(self, batch: np.ndarray) -> list[tuple[int, int]]:
+        return [(batch.shape[1], batch.shape[0])]
+
     def propose(self, batch: np.ndarray) -> Pending[Proposals]:
         return lambda: self.proposer.propose(batch)
 
@@ -70,10 +73,11 @@ class CpuRunner:
 
     def run_many(
         self, steps: Sequence[Step], images: Iterable[ImageLike], color: Color
-    ) -> Iterator[tuple[int, Any]]:
-        def run(image: ImageLike) -> tuple[int, Any]:
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        def run(image: ImageLike) -> tuple[np.ndarray, Any]:
+            rgb = self.load(image, color)
             with self.running():
-                return 1, run_steps(steps, self.load(image, color))
+                return rgb, run_steps(steps, rgb)
 
         if self._workers == 1:
             return map(run, images)

@@ -35,6 +35,9 @@ class Runner(Protocol):
     def load(self, image: ImageLike, color: Color) -> Batch:
         """A batch of one."""
 
+    def sizes(self, batch: Batch) -> list[tuple[int, int]]:
+        """Each image's width and height."""
+
     def propose(self, batch: Batch) -> Pending[Proposals]: ...
 
     def run_on_patches(
@@ -49,8 +52,8 @@ class Runner(Protocol):
 
     def run_many(
         self, steps: Sequence[Step], images: Iterable[ImageLike], color: Color
-    ) -> Iterator[tuple[int, Any]]:
-        """Each batch's size and its last step's result. A bad image raises after those before."""
+    ) -> Iterator[tuple[Batch, Any]]:
+        """Each batch and its last step's result. A bad image raises after those before."""
 
 
 def then(pending: Pending[Value], finish: Callable[[Value], Result]) -> Pending[Result]:

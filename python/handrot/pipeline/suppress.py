@@ -11,6 +11,7 @@ from handrot.hands import Hands
 from handrot.pipeline.propose import Proposals
 
 FINAL_OVERLAP = 0.55
+_SAME_LANDMARKS = 0.15  # their mean distance, over the length of the hand
 
 
 class Found(NamedTuple):
@@ -22,10 +23,11 @@ class Found(NamedTuple):
     def take(self, index: np.ndarray) -> "Found":
         return Found(self.hands[index], self.proposals.take(index))
 
-    def by_image(self, count: int) -> list[Hands]:
-        if count == 1:
-            return [self.hands]
-        return [self.hands[self.proposals.owners == image] for image in range(count)]
+    def by_image(self, sizes: list[tuple[int, int]]) -> list[Hands]:
+        if len(sizes) == 1:
+            return [replace(self.hands, image_size=sizes[0])]
+        owners = self.proposals.owners
+        return [replace(self.hands[owners == n], image_size=size) for n, size in enumerate(sizes)]
 
 
 def final_scores(proposer_scores: np.ndarray, refiner_scores: np.ndarray | float) -> np.ndarray:
@@ -43,3 +45,22 @@ def suppress(threshold: float, proposals: Proposals, refined: Hands) -> Found:
     bounds, ranks, owners = map(torch.from_numpy, (refined.xyxy, scores, proposals.owners))
     kept = ops.batched_nms(bounds, ranks, owners, FINAL_OVERLAP).numpy()
     return Found(replace(refined, score=scores), proposals).take(kept[scores[kept] >= threshold])
+
+
+def merge_same_landmarks(found: Found) -> Found:
+    """Of two detections with the same landmarks, keeps the better."""
+    points, owners = found.hands.landmarks, found.proposals.owners
+    if points is None or len(points) < 2:
+        return found
+    reach, centers = _SAME_LANDMARKS * np.ptp(points, axis=1).max(1), points.mean(1)
+    # The mean distance between two sets of points is at least that between their centres.
+    gaps = np.hypot(*(axis[:, None] - axis for axis in centers.T))
+    better, worse = ((gaps < reach[:, None]) & (owners[:, None] == owners)).nonzero()
+    if len(better) == len(points):
+        return found
+    distances = np.linalg.norm(points[better] - points[worse], axis=2).mean(1)
+    same = (better < worse) & (distances < reach[better])
+    kept = np.ones(len(points), bool)
+    for first, second in zip(better[same], worse[same], strict=True):
+        kept[second] &= not kept[first]
+    return found.take(kept)

@@ -1,7 +1,7 @@
 """The settings of a training run, and the schedule that follows from them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 LossStyle = Literal["dense", "paper"]
@@ -41,6 +41,8 @@ class Recipe:
     """Show each scene a second time, mirrored, which halves the work of making scenes."""
     compile: bool = False
     """On a GPU, use `torch.compile` and let cuDNN time its kernels. Both take minutes to start."""
+    minutes: float | None = None
+    """A limit on the time of the steps. The schedule skips steps where it would pass that."""
 
     def __post_init__(self) -> None:
         positive = "steps batch_size scene_size patches_per_scene learning_rate head_learning_rate"
@@ -50,6 +52,8 @@ class Recipe:
         for name in ("weight_decay", "anchoring", "mining_rounds", "seed"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be 0 or more, got {getattr(self, name)}")
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise ValueError(f"minutes must be positive, got {self.minutes}")
         if self.scene_size % 32 or self.scene_size < 64:
             raise ValueError(f"scene_size must be 64, 96, 128, ..., got {self.scene_size}")
         if not 2 <= self.patches_per_scene <= 12:
@@ -80,6 +84,33 @@ class Recipe:
             optimiser="muon",
             echo=True,
             compile=True,
+        )
+
+    @classmethod
+    def for_landmarks(cls, new_trunk: str | None = None) -> "Recipe":
+        """Fine-tunes a landmark model, or trains a new one on the "mediapipe" or "large" trunk.
+
+        A batch counts patches. The settings for scenes, phases and mining do not apply.
+        """
+        tuning = cls(
+            batch_size=32,
+            learning_rate=1e-4,
+            head_learning_rate=2e-4,
+            mining_rounds=0,
+            int8_share=0,
+        )
+        if new_trunk is None:
+            return tuning
+        return replace(
+            tuning,
+            steps=40_000,
+            batch_size=256,
+            learning_rate=1e-3 if new_trunk == "mediapipe" else 3e-4,
+            head_learning_rate=1.5e-3,
+            weight_decay=0.03,
+            anchoring=0,
+            freeze_depthwise=False,
+            optimiser="muon",
         )
 
     @property

@@ -2,31 +2,36 @@
 
 import copy
 import hashlib
-import importlib
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from handrot.detector import Detector
-from handrot.extras import naming_extras
-from handrot.files import refuse_overwrite
 from handrot.formats import Sample
 from handrot.networks import SHIPPED_MODEL, Architecture, HandModel, ModelFile
-from handrot.parallel import usable_cores
 from handrot.training.data.examples import weighted_examples
 from handrot.training.data.image_cache import ImageCache, spare_memory
-from handrot.training.data.scenes import Example
-from handrot.training.ranks import Ranks, join_ranks, ranks_on_this_machine
+from handrot.training.data.scenes import Example, Scenes
+from handrot.training.ranks import join_ranks
 from handrot.training.recipe import Recipe
-from handrot.training.running.checkpoint import Checkpoint
-from handrot.training.running.run import Run, RunFiles, describe, measure
+from handrot.training.running.learner import Learner
+from handrot.training.running.mining import FALSE_ALARM_SCORE, find_false_alarms, with_false_alarms
+from handrot.training.running.run import (
+    Run,
+    RunFiles,
+    check_train_extra,
+    default_workers,
+    describe,
+    earlier_run,
+    fingerprint,
+    measure,
+    run_settings,
+)
 from handrot.training.svm_fitting import refit_conv_svm
-
-MOST_WORKERS = 24
 
 Start = str | os.PathLike | Architecture
 
@@ -58,9 +63,7 @@ def train(
         workers: processes that make scenes. By default none on a CPU, and the cores on a GPU.
         overwrite: replace an existing model, or the checkpoint of a different run.
     """
-    with naming_extras("train"):  # now, and not after hours of training
-        importlib.import_module("onnx")
-        importlib.import_module("psutil")
+    check_train_extra()
     if recipe is None:
         recipe = Recipe.from_imagenet(start.trunk) if isinstance(start, Architecture) else Recipe()
     files, examples = RunFiles(Path(output)), weighted_examples(datasets, weights)
@@ -70,7 +73,7 @@ def train(
             raise ValueError(f"{ranks.count} ranks cannot share a batch of {recipe.batch_size}")
         settings = _settings(start, examples, recipe)
         # Only the first rank needs to see the files.
-        own = _earlier_run(files, settings, overwrite) if ranks.is_first else None
+        own = earlier_run(files, settings, overwrite) if ranks.is_first else None
         checkpoint = ranks.gather(own)[0]
         torch.manual_seed(recipe.seed)
         if isinstance(start, Architecture):
@@ -78,26 +81,51 @@ def train(
         else:
             model = HandModel.load(start)
             teacher = copy.deepcopy(model) if recipe.anchoring else None
-        pictures = ImageCache()
-        run = Run(
-            model, teacher, examples, pictures, validation, recipe, settings, files, ranks, progress
-        )
+        learner = Learner(model, recipe, ranks, teacher)
+        run = DetectorRun(examples, learner, validation, settings, files, progress)
         if checkpoint:
             run.resume(checkpoint)
         if run.learner.step < recipe.steps:
-            pictures.load([sample.image for sample in validation], 0, run.progress)
-            pictures.load([sample.image for sample in samples], spare_memory(), run.progress)
+            run.images.load([sample.image for sample in validation], 0, run.progress)
+            run.images.load([sample.image for sample in samples], spare_memory(), run.progress)
             run.save()
-        run.finish(_default_workers(ranks) if workers is None else workers, checkpoint_seconds)
+        run.finish(default_workers(ranks) if workers is None else workers, checkpoint_seconds)
     if not ranks.is_first:
         return {}
 
     file = _finished_model(run.learner.average.cpu(), samples, recipe.seed, progress)
     file.write(files.model)
     files.checkpoint.unlink()
-    figures = measure(Detector(file, threshold=0), validation) if validation else {}
+    figures = (
+        measure(Detector(file, threshold=0, landmarks=False), validation) if validation else {}
+    )
     run.say(f"wrote {files.model}" + (f": validation {describe(figures)}" if figures else ""))
     return figures
+
+
+class DetectorRun(Run):
+    def __init__(self, examples: Sequence[Example], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.examples, self.images = examples, ImageCache()
+
+    def _data(self) -> Scenes:
+        examples = with_false_alarms(self.examples, self.false_alarms)
+        return Scenes(examples, self.recipe, self.images, clean=self.learner.teacher is not None)
+
+    def _detector(self, threshold: float) -> Detector:
+        file = self.learner.average.to_file()
+        return Detector(file, self.ranks.device, threshold, landmarks=False)
+
+    def _mine(self) -> None:
+        step, ranks = self.learner.step, self.ranks
+        examples = with_false_alarms(self.examples, self.false_alarms)
+        order = np.random.default_rng([self.recipe.seed, step]).permutation(len(examples))
+        indices = order[: self.recipe.mining_images]
+        own = indices[ranks.index :: ranks.count].tolist()
+        parts = ranks.gather(find_false_alarms(self._detector(FALSE_ALARM_SCORE), examples, own))
+        found = [row for part in parts for row in part]
+        self.false_alarms += found
+        self.say(f"step {step}: mined {len(found)} false alarms in {len(indices)} images")
 
 
 def _settings(start: Start, examples: Sequence[Example], recipe: Recipe) -> dict[str, Any]:
@@ -109,30 +137,8 @@ def _settings(start: Start, examples: Sequence[Example], recipe: Recipe) -> dict
     if isinstance(start, Architecture):
         origin = f"ImageNet weights ({start.trunk})"
     else:
-        origin = f"a model ({hashlib.sha256(Path(start).read_bytes()).hexdigest()[:12]})"
-    data = f"{len(examples)} images ({digest.hexdigest()[:12]})"
-    chosen = {name: value for name, value in asdict(recipe).items() if name != "compile"}
-    return chosen | {"the start": origin, "the training data": data}
-
-
-def _earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
-    """The same run resumes even under `overwrite`: repeating a command must not lose its work."""
-    if files.model.is_dir() or files.model == files.checkpoint:
-        raise ValueError(f"the output is a file such as model.safetensors, got {files.model}")
-    if files.checkpoint.exists():
-        try:
-            return Checkpoint.read(files.checkpoint, settings)
-        except ValueError:
-            if not overwrite:
-                raise
-    refuse_overwrite([files.model], overwrite)
-    return None
-
-
-def _default_workers(ranks: Ranks) -> int:
-    if ranks.device.type == "cpu":
-        return 0
-    return max(1, min(MOST_WORKERS, usable_cores() // ranks_on_this_machine() - 1))
+        origin = fingerprint(start)
+    return run_settings(recipe, origin, f"{len(examples)} images ({digest.hexdigest()[:12]})")
 
 
 def _finished_model(

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from handrot.formats.readers.labels import HAND_KEYPOINTS, Label, Labelled, marked_keypoints
+import numpy as np
+
+from handrot.formats.readers.labels import Label, Labelled, marked_keypoints
 from handrot.formats.readers.locate import ImageLocator, check_stated_size
 from handrot.formats.sample import DatasetError
 from handrot.formats.text import located, read_text, to_number, to_numbers
+from handrot.skeleton import LANDMARKS
 
 
 def read_coco(path: Path, images: Path | None) -> list[Labelled]:
@@ -47,19 +51,29 @@ def _labels(annotation: dict[str, Any], name: str) -> Iterator[Label]:
             box = annotation[f"{side}_box"]
             if any(box):
                 valid = annotation.get(f"{side}_valid", True)
-                yield _upright(box, annotation.get(f"{side}_kpts"), "hand", doubtful or not valid)
-    elif "rotated_box" in annotation:
-        yield Label.turned(to_numbers(annotation["rotated_box"], 5), name, doubtful)
+                label = _upright(box, annotation.get(f"{side}_kpts"), "hand", doubtful or not valid)
+                yield replace(label, right=float(side == "righthand"))
+        return
+    if "rotated_box" in annotation:
+        label = Label.turned(to_numbers(annotation["rotated_box"], 5), name, doubtful)
     elif "rotation" in (annotation.get("attributes") or {}):  # CVAT turns the box about its centre
         x, y, w, h = to_numbers(annotation["bbox"], 4)
         degrees = to_number(annotation["attributes"]["rotation"])
-        yield Label.turned([x + w / 2, y + h / 2, w, h, degrees], name, doubtful)
+        label = Label.turned([x + w / 2, y + h / 2, w, h, degrees], name, doubtful)
     else:
-        yield _upright(annotation["bbox"], annotation.get("keypoints"), name, doubtful)
+        label = _upright(annotation["bbox"], None, name, doubtful)
+    # COCO-style hand sets and handrot's export name the side in the annotation.
+    right = {"left": 0.0, "right": 1.0}.get(
+        str(annotation.get("side") or annotation.get("hand_type"))
+    )
+    yield replace(label, landmarks=_landmarks(annotation.get("keypoints")), right=right)
 
 
 def _upright(xywh: Any, keypoints: Any, name: str, doubtful: bool) -> Label:
     x, y, w, h = to_numbers(xywh, 4)
-    of_a_hand = keypoints and len(keypoints) == 3 * HAND_KEYPOINTS
-    points = marked_keypoints(to_numbers(keypoints)) if of_a_hand else None
-    return Label.upright([x, y, x + w, y + h], name, doubtful, points)
+    return Label.upright([x, y, x + w, y + h], name, doubtful, _landmarks(keypoints))
+
+
+def _landmarks(keypoints: Any) -> np.ndarray | None:
+    of_a_hand = keypoints and len(keypoints) == 3 * LANDMARKS
+    return marked_keypoints(to_numbers(keypoints)) if of_a_hand else None

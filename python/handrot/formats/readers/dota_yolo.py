@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from handrot.formats.readers.labels import HAND_KEYPOINTS, Label, Labelled, marked_keypoints
+from handrot.formats.readers.labels import Label, Labelled, marked_keypoints
 from handrot.formats.readers.locate import image_size
 from handrot.formats.text import located, numbered_lines, to_number, to_numbers
+from handrot.skeleton import LANDMARKS
 
 _HEADERS = ("imagesource", "gsd", "acquisition", "#", "YOLO_OBB")
 _YOLO_KINDS = {
@@ -17,8 +18,8 @@ _YOLO_KINDS = {
     5: "YOLO box",
     8: "YOLO-OBB",
     9: "YOLO-OBB",
-    4 + 2 * HAND_KEYPOINTS: "YOLO pose",
-    4 + 3 * HAND_KEYPOINTS: "YOLO pose",
+    4 + 2 * LANDMARKS: "YOLO pose",
+    4 + 3 * LANDMARKS: "YOLO pose",
 }
 # YOLO counts in image widths and heights, and a turned box may reach past the frame.
 _LARGEST_FRACTION = 3

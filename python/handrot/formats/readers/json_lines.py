@@ -9,7 +9,9 @@ from pathlib import Path
 from handrot.formats.readers.labels import Label, Labelled
 from handrot.formats.readers.locate import ImageLocator
 from handrot.formats.results import parse_result
+from handrot.formats.sample import LANDMARK_SHAPES
 from handrot.formats.text import located, numbered_lines
+from handrot.hands import Hands
 
 
 def read_json_lines(path: Path, images: Path | None) -> Iterator[Labelled]:
@@ -19,13 +21,14 @@ def read_json_lines(path: Path, images: Path | None) -> Iterator[Labelled]:
             result = parse_result(json.loads(line))
             if result.hands.frame is not None:
                 raise ValueError("labels need image files, and this line is a frame of a video")
-            image = locate(str(result.image))
-            labels = [
-                Label(
-                    corners.ravel().tolist(),
-                    doubtful=bool(hand.doubtful),
-                    knuckle_angle=float(hand.knuckle_angle),
-                )
-                for hand, corners in zip(result.hands, result.hands.corners, strict=True)
-            ]
-        yield image, labels
+            labelled = locate(str(result.image)), _labels(result.hands)
+        yield labelled
+
+
+def _labels(hands: Hands) -> list[Label]:
+    names = ("doubtful", "knuckle_angle", *LANDMARK_SHAPES)
+    known = {name: values for name in names if (values := getattr(hands, name)) is not None}
+    return [
+        Label(corners, **{name: values[index] for name, values in known.items()})
+        for index, corners in enumerate(hands.corners.reshape(-1, 8).tolist())
+    ]

@@ -8,18 +8,21 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from handrot import geometry
-from handrot.formats.sample import DatasetError, Sample
+from handrot.formats.sample import LANDMARK_SHAPES, DatasetError, Sample
+from handrot.skeleton import LANDMARKS, MIDDLE_KNUCKLE, WRIST
 
-HAND_KEYPOINTS = 21
-_WRIST, _MIDDLE_KNUCKLE = 0, 9
 _SIDE = r"(?:my|your|own|other|human|left|right|l|r|[\W_])*"
 _PLAIN_HAND = re.compile(f"{_SIDE}hands?{_SIDE}|(?:my|your)[ _]?(?:left|right)")
+_NAMED_SIDE = re.compile(
+    "(?:my|your|own|other)?(left|right|l|r)hands?|hands?(left|right|l|r)|(?:my|your)(left|right)"
+)
 _MENTIONS_HAND = re.compile(r"hands?(?![a-z])")
 _GENERAL_CLASSES = {"person", "face", "head", "body"}
 
@@ -34,8 +37,12 @@ class Label:
     name: str = "hand"
     doubtful: bool = False
     rotated: bool = True
-    keypoints: np.ndarray | None = None
+    landmarks: np.ndarray | None = None
     knuckle_angle: float = math.nan
+    landmark_scores: np.ndarray | None = None
+    world_landmarks: np.ndarray | None = None
+    right: float | None = None
+    """By default, what the class name says."""
 
     def __post_init__(self) -> None:
         x1, y1, x2, y2, x3, y3, x4, y4 = self.corners
@@ -74,7 +81,7 @@ Labelled = tuple[Path, list[Label]]
 
 def marked_keypoints(values: Sequence[float]) -> np.ndarray:
     """(21, 2) from x, y or x, y, visibility. Both formats write a missing point as zeros."""
-    table = np.array(values).reshape(HAND_KEYPOINTS, -1)
+    table = np.array(values).reshape(LANDMARKS, -1)
     marked = table[:, 2:] > 0 if table.shape[1] == 3 else table.any(axis=1, keepdims=True)
     return np.where(marked, table[:, :2], np.nan)
 
@@ -102,19 +109,35 @@ def to_samples(
 
     knuckle_angle = np.array([x.knuckle_angle if direction else np.nan for x in labels], float)
     for i, label in enumerate(labels):
-        if direction and label.keypoints is not None and not doubtful[i]:
-            dx, dy = label.keypoints[_MIDDLE_KNUCKLE] - label.keypoints[_WRIST]
+        if direction and label.landmarks is not None and not (doubtful[i] or label.rotated):
+            dx, dy = label.landmarks[MIDDLE_KNUCKLE] - label.landmarks[WRIST]
             if math.hypot(dx, dy) > 0:
                 knuckle_angle[i] = math.degrees(math.atan2(dx, -dy))
-                boxes[i] = _turned_to_fit(boxes[i], label.keypoints, knuckle_angle[i])
+                boxes[i] = _turned_to_fit(boxes[i], label.landmarks, knuckle_angle[i])
                 directed[i] = True
 
     ends = np.cumsum([len(group) for group in kept])
-    columns = (boxes, directed, doubtful, bounds, knuckle_angle)
+    details = {
+        n: np.full((len(labels), *s), np.nan, np.float32) for n, s in LANDMARK_SHAPES.items()
+    }
+    details["right"][:] = [_right_by_name(label.name) for label in labels]
+    for name, values in details.items():
+        for index, label in enumerate(labels):
+            if (value := getattr(label, name)) is not None:
+                values[index] = value
+    columns = (boxes, directed, doubtful, bounds, knuckle_angle, *details.values())
     return [
         Sample(image, *(column[end - len(group) : end] for column in columns))
         for (image, _), group, end in zip(images, kept, ends, strict=True)
     ]
+
+
+@lru_cache(maxsize=256)
+def _right_by_name(name: str) -> float:
+    """Only a name such as "left_hand" gives a side: "point_left" and "R" are gestures."""
+    match = _NAMED_SIDE.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+    side = match and next(filter(None, match.groups()))
+    return float(side[0] == "r") if side else math.nan
 
 
 def _turned_to_fit(upright: np.ndarray, keypoints: np.ndarray, degrees: float) -> np.ndarray:

@@ -19,7 +19,8 @@ def read_oxford(path: Path) -> list[Label]:
     for number, box in enumerate(_load(path, "boxes"), 1):
         with located(f"{path}, box {number}"):
             corners = [to_numbers(getattr(box, corner), 2)[::-1] for corner in "dcba"]
-            labels.append(Label((np.ravel(corners) - 0.5).tolist()))
+            right = {"L": 0.0, "R": 1.0}.get(str(getattr(box, "handtype", "")))
+            labels.append(Label((np.ravel(corners) - 0.5).tolist(), right=right))
     return labels
 
 

@@ -12,7 +12,8 @@ from handrot.networks.export.layers import trace_layers
 from handrot.networks.export.onnx_graph import build_graph
 from handrot.networks.export.quantisation import measure
 from handrot.networks.hand_model import HandModel
-from handrot.networks.model_file import ModelFile
+from handrot.networks.landmarks import LandmarkNet
+from handrot.networks.model_file import LandmarkFile, ModelFile
 from handrot.networks.refiner import turn_upright
 
 CALIBRATION_IMAGES = 256
@@ -41,9 +42,22 @@ def export_model(
         "detection": (model.refiner.detection, "forward", upright),
     }
     for name, (net, method, batches) in tqdm(stacks.items(), "export", disable=not progress):
-        stack = trace_layers(net, method)
-        file.graphs[name] = build_graph(stack, measure(stack, batches), int(name == "pyramid"))
+        file.graphs[name] = _graph(net, method, batches, border=int(name == "pyramid"))
     return file
+
+
+@torch.no_grad()
+def export_landmarks(network: LandmarkNet, patches: Tensor) -> LandmarkFile:
+    """As `export_model`, calibrated on uint8 patches of hands."""
+    file = network.to_file()
+    if network.architecture.trunk != "large":
+        file.graphs["landmarks"] = _graph(LandmarkNet.load(file), "forward", _batches(patches))
+    return file
+
+
+def _graph(net: nn.Module, method: str, batches: list[Tensor], border: int = 0) -> bytes:
+    stack = trace_layers(net, method)
+    return build_graph(stack, measure(stack, batches), border)
 
 
 def _batches(pixels: Tensor) -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor, fx, nn
 from torch.nn import functional
@@ -13,10 +13,12 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 class Layer:
     """`dense` is a linear layer on a whole map; `head` is the last one, which stays in float."""
 
-    kind: Literal["conv", "dense", "head", "add", "upsample"]
+    kind: Literal["conv", "dense", "head", "add", "upsample", "shuffle", "pool"]
     inputs: tuple[fx.Node, ...]
     output: fx.Node
     module: nn.Conv2d | nn.Linear | None = None
+    clipped: bool = False
+    """Whether it ends in a ReLU6."""
 
     @property
     def weight(self) -> Tensor:
@@ -61,13 +63,20 @@ def trace_layers(net: nn.Module, method: str) -> Stack:
             assert isinstance(layer.module, nn.Conv2d)
             fused = fuse_conv_bn_eval(layer.module, module)
             layers[node] = replace(layer, output=node, module=fused)
-        elif isinstance(module, nn.ReLU):
-            # An unsigned 8-bit output whose zero point is 0 rectifies by itself.
-            layers[node] = replace(layers.pop(inputs[0]), output=node)
+        elif isinstance(module, nn.ReLU | nn.ReLU6):
+            # An unsigned 8-bit output whose zero point is 0 rectifies by itself, and clips.
+            clipped = isinstance(module, nn.ReLU6)
+            layers[node] = replace(layers.pop(inputs[0]), output=node, clipped=clipped)
+        elif isinstance(module, nn.PixelShuffle):
+            layers[node] = Layer("shuffle", inputs, node)
+        elif isinstance(module, nn.AdaptiveAvgPool2d):
+            layers[node] = Layer("pool", inputs, node)
         elif isinstance(module, nn.Linear) and inputs[0] in layers:
             layers[node] = Layer("head", inputs, node, module)
         elif isinstance(module, nn.Linear):
-            layers[node] = Layer("dense", tuple(inputs[0].all_input_nodes), node, module)
+            (source,) = inputs[0].all_input_nodes
+            kind: Any = "head" if layers[source].kind == "pool" else "dense"
+            layers[node] = Layer(kind, (source,), node, module)
         elif node.target is operator.add:
             layers[node] = Layer("add", inputs, node)
         elif node.target is functional.interpolate:

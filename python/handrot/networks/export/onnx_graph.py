@@ -31,7 +31,7 @@ class _Builder:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.names: dict[fx.Node, str] = {}
-        self.heads = {layer.output for layer in stack.layers if layer.kind == "head"}
+        self.floats = {layer.output for layer in stack.layers if layer.kind in ("head", "pool")}
 
     def build(self, border: int) -> bytes:
         source, pixels = self.stack.input, takes_pixels(self.stack)
@@ -71,7 +71,7 @@ class _Builder:
 
     def as_float(self, node: fx.Node, border: int = 0) -> str:
         name, scale, zero = self.encoded(node)
-        if node in self.heads:
+        if node in self.floats:
             return name
         if border:
             name = self.op("Pad", name, np.array([0, border, border, 0] * 2, np.int64), zero)
@@ -103,6 +103,11 @@ class _Builder:
         conv = layer.module
         assert isinstance(conv, nn.Conv2d)
         source, (weights, biases, gains) = self.names[layer.inputs[0]], self.rounded(layer)
+        if any(
+            later.kind == "shuffle" and layer.output in later.inputs for later in self.stack.layers
+        ):
+            order = torch.arange(len(weights)).view(-1, 4).T.flatten()
+            weights, biases, gains = weights[order], biases[order], gains[order]
         how = {"strides": conv.stride, "pads": [*conv.padding] * 2, "group": conv.groups}
         return self.integer_conv(layer, source, weights, biases, gains, **how)
 
@@ -146,3 +151,16 @@ class _Builder:
         source = self.names[layer.inputs[0]]
         wide = self.op("Concat", source, source, axis=3)
         return self.op("Concat", wide, wide, axis=2)
+
+    def shuffle(self, layer: Layer) -> str:
+        """Pixel shuffle by 2. The convolution before it has put its channels in this order."""
+        channels = len(self.encodings[layer.output].balance)
+        source = self.names[layer.inputs[0]]
+        halves = self.op("Reshape", source, np.array([0, 0, 0, 2, -1], np.int64))
+        rows = self.op("Transpose", halves, perm=[0, 1, 3, 2, 4])
+        height = self.op("Mul", self.op("Shape", source, end=3), np.array([1, 2, 2], np.int64))
+        shape = self.op("Concat", height, np.array([channels], np.int64), axis=0)
+        return self.op("Reshape", rows, shape)
+
+    def pool(self, layer: Layer) -> str:
+        return self.op("ReduceMean", self.as_float(layer.inputs[0]), axes=[1, 2])

@@ -82,17 +82,27 @@ def choose_encodings(stack: Stack, statistics: Statistics) -> dict[fx.Node, Enco
         if layer.kind in ("add", "upsample"):
             family = set().union(*(families[node] for node in (layer.output, *layer.inputs)))
             families.update(dict.fromkeys(family, family))
+    # Converting to and from float is several times faster with a single scale. A ReLU6 is the top
+    # of the range only with one, and a shuffle renumbers the channels.
+    unbalanced = {stack.input, *stack.outputs}
+    for layer in stack.layers:
+        if layer.clipped:
+            unbalanced.add(layer.output)
+        elif layer.kind == "shuffle":
+            unbalanced |= {layer.output, *layer.inputs}
     encodings = {}
     for node, family in families.items():
         reach = torch.stack([statistics.high[n].maximum(-statistics.low[n]) for n in family])
         balance = (reach.amax(0) / reach.max().clamp(min=1e-12)).clamp(min=1e-2) ** _BALANCE
-        if family & {stack.input, *stack.outputs}:
-            # Converting to and from float is several times faster with a single scale.
+        if family & unbalanced:
             balance = torch.ones_like(balance)
         low = float((statistics.low[node] / balance).min())
         high = float((statistics.high[node] / balance).max())
         scale = max(high - low, 1e-6) / ACTIVATION_LEVELS
         encodings[node] = Encoding(scale, round(-low / scale), balance)
+    for layer in stack.layers:
+        if layer.kind == "pool":
+            encodings[layer.output] = encodings[layer.inputs[0]]
     if takes_pixels(stack):
         encodings[stack.input] = Encoding(1 / 255 / DEVIATION, GREY_BYTE, torch.ones(3))
     return encodings

@@ -1,11 +1,14 @@
 """The networks with their batch norms folded in, and most layers down to one kernel each."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from handrot.networks import HandModel, ModelFile
+from handrot.networks import ModelFile
+from handrot.networks.engine import load_network
 from handrot.ops import kernels
 
 
@@ -14,10 +17,11 @@ class FusedEngine:
 
     def __init__(self, file: ModelFile, device: torch.device, dtype: torch.dtype) -> None:
         with torch.device("cpu"):
-            model = HandModel.load(file).requires_grad_(False)
+            model = load_network(file).requires_grad_(False)
         for layers in [module for module in model.modules() if isinstance(module, nn.Sequential)]:
             _fuse(layers)
-        self._model, self._dtype = model.to(device, dtype), dtype
+        self._model: Any = model.to(device, dtype)
+        self._dtype = dtype
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         return [_bordered(level) for level in self._model.proposer.pyramid(self._unit(images))]
@@ -28,6 +32,10 @@ class FusedEngine:
 
     def detect(self, upright_features: Tensor) -> Tensor:
         return self._model.refiner.detection(upright_features).float()
+
+    def landmarks(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        heat, whole = self._model(self._unit(patches))
+        return heat.float(), whole.float()
 
     def _unit(self, pixels: Tensor) -> Tensor:
         return pixels.to(self._dtype, memory_format=torch.channels_last) / 255

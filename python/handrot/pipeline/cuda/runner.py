@@ -60,6 +60,9 @@ class CudaRunner:
     def load(self, image: ImageLike, color: Color) -> DeviceBatch:
         return DeviceBatch([load_image(image, color, self._device)])
 
+    def sizes(self, batch: DeviceBatch) -> list[tuple[int, int]]:
+        return [(image.pixels.size(2), image.pixels.size(1)) for image in batch.images]
+
     def propose(self, batch: DeviceBatch) -> Pending[Proposals]:
         if self._svm:
             return lambda: self._propose_on_host(batch)
@@ -79,13 +82,13 @@ class CudaRunner:
 
     def run_many(
         self, steps: Sequence[Step], images: Iterable[ImageLike], color: Color
-    ) -> Iterator[tuple[int, Any]]:
+    ) -> Iterator[tuple[DeviceBatch, Any]]:
         loaded = load_images(images, color, self._device, self._threads)
         results: Iterator[tuple[DeviceBatch, Any]]
         results = ((batch, None) for batch in batches(loaded, CANVAS_COUNTS[-1]))
         for step in steps:
             results = _one_ahead(step, results)
-        return ((len(batch.images), result) for batch, result in results)
+        return results
 
     def _propose_on_host(self, batch: DeviceBatch) -> Proposals:
         assert self._svm is not None

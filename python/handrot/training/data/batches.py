@@ -68,7 +68,7 @@ def load_batches(
             yield recent[0].mirrored()
 
 
-def _start_worker(_index: int) -> None:
+def start_worker(_index: int) -> None:
     # Not 1, which would wait for the parent's threads to end.
     cv2.setNumThreads(0)
 
@@ -86,7 +86,7 @@ def _fresh_batches(
         num_workers=workers,
         pin_memory=ranks.device.type == "cuda",
         multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-        worker_init_fn=_start_worker,
+        worker_init_fn=start_worker,
         generator=torch.Generator(),
     )
     if workers:

@@ -27,15 +27,19 @@ def targets_of(sample: Sample) -> np.ndarray:
     return targets
 
 
+def check_weights(weights: Sequence[float], count: int) -> None:
+    if len(weights) != count or not all(0 < weight < np.inf for weight in weights):
+        raise ValueError(
+            f"give one positive weight for each of the {count} datasets, got {list(weights)}"
+        )
+
+
 def weighted_examples(
     datasets: Sequence[Sequence[Sample]], weights: Sequence[float] | None = None
 ) -> list[Example]:
     """A dataset's weight is its share of the scenes. By default every image counts the same."""
     shares = [len(samples) for samples in datasets] if weights is None else weights
-    if len(shares) != len(datasets) or not all(0 < share < np.inf for share in shares):
-        raise ValueError(
-            f"give one positive weight for each of the {len(datasets)} datasets, got {list(shares)}"
-        )
+    check_weights(shares, len(datasets))
     examples = [
         Example(sample.image, targets_of(sample), share / len(samples))
         for samples, share in zip(datasets, shares, strict=True)

@@ -28,7 +28,7 @@ def _stored_activations(model: nn.Module) -> Iterator[nn.Module]:
     """
     for module in model.modules():
         children = list(module.children())
-        if isinstance(module, nn.ReLU):
+        if isinstance(module, nn.ReLU | nn.ReLU6):
             yield module
         elif children and isinstance(children[-1], nn.Identity):
             yield children[-1]

@@ -1,10 +1,14 @@
 """A training run from start or checkpoint to its last step, with mining and validation."""
 
+import hashlib
+import importlib
 import json
+import os
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +19,17 @@ from tqdm import tqdm
 
 from handrot.detector import Detector
 from handrot.evaluation import evaluate
-from handrot.files import write_atomically
+from handrot.extras import naming_extras
+from handrot.files import refuse_overwrite, write_atomically
 from handrot.formats import Sample
-from handrot.networks import HandModel
-from handrot.training.data.image_cache import ImageCache
-from handrot.training.data.scenes import Example, Scenes
-from handrot.training.ranks import Ranks
+from handrot.parallel import usable_cores
+from handrot.training.ranks import Ranks, ranks_on_this_machine
 from handrot.training.recipe import Recipe
 from handrot.training.running.checkpoint import Checkpoint
 from handrot.training.running.curves import plot_history
 from handrot.training.running.learner import Learner
-from handrot.training.running.mining import FALSE_ALARM_SCORE, find_false_alarms, with_false_alarms
 
+MOST_WORKERS = 24
 LOSS_RECORDS = 50
 VALIDATIONS = 4
 REPORT_SECONDS = 60
@@ -60,26 +63,32 @@ def describe(figures: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.1f}" for name, value in figures.items())
 
 
-class Run:
+class Run(ABC):
+    """Subclasses say what the learner learns from, and which detector its weights make."""
+
     def __init__(
         self,
-        model: HandModel,
-        teacher: HandModel | None,
-        examples: Sequence[Example],
-        pictures: ImageCache,
+        learner: Learner,
         validation: Sequence[Sample],
-        recipe: Recipe,
         settings: dict[str, Any],
         files: RunFiles,
-        ranks: Ranks,
         progress: bool,
     ) -> None:
-        self.examples, self.validation, self.recipe = examples, validation, recipe
-        self.files, self.ranks, self.progress = files, ranks, progress and ranks.is_first
-        self.pictures, self.settings = pictures, settings
-        self.learner = Learner(model, recipe, ranks, teacher)
+        self.learner, self.recipe, self.ranks = learner, learner.recipe, learner.ranks
+        self.validation, self.settings, self.files = validation, settings, files
+        self.progress = progress and self.ranks.is_first
         self.history: list[dict[str, float]] = []
         self.false_alarms: list[list[float]] = []
+
+    @abstractmethod
+    def _data(self) -> Any:
+        """What the next steps learn from."""
+
+    @abstractmethod
+    def _detector(self, threshold: float) -> Detector: ...
+
+    def _mine(self) -> None:  # noqa: B027
+        """Adds to `false_alarms`, in a run that has mining rounds."""
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.learner.restore(checkpoint.tensors)
@@ -89,27 +98,31 @@ class Run:
     def finish(self, workers: int, checkpoint_seconds: float) -> None:
         """Take the remaining steps."""
         learner, recipe = self.learner, self.recipe
-        validations = {recipe.steps * part // VALIDATIONS for part in range(1, VALIDATIONS + 1)}
-        stops = [*recipe.mining_steps, recipe.steps]
         if not self.history:
             self._validate()
         saved_at = reported_at = time.monotonic()
-        recent = []
+        recent, recorded = [], learner.step
         with tqdm(total=recipe.steps, initial=learner.step, disable=not self.progress) as bar:
-            for stop in (stop for stop in stops if stop > learner.step):
-                examples = with_false_alarms(self.examples, self.false_alarms)
-                scenes = Scenes(examples, recipe, self.pictures, clean=learner.teacher is not None)
-                for losses in learner.learn(scenes, stop, workers):
+            for stop in (
+                stop for stop in [*recipe.mining_steps, recipe.steps] if stop > learner.step
+            ):
+                before = learner.step
+                for losses in learner.learn(self._data(), stop, workers):
                     recent.append(losses)
-                    is_last = learner.step in (*recipe.phase_ends, stop)
-                    if is_last or len(recent) * LOSS_RECORDS >= recipe.steps:
-                        bar.set_description(recipe.phase_at(learner.step - 1), refresh=False)
+                    is_last = learner.step == stop or recipe.phase_at(before) != recipe.phase_at(
+                        learner.step
+                    )
+                    if is_last or (learner.step - recorded) * LOSS_RECORDS >= recipe.steps:
+                        bar.set_description(recipe.phase_at(before), refresh=False)
                         bar.set_postfix(loss=f"{self._record_losses(recent):.3f}", refresh=False)
-                        recent = []
-                    bar.update()
+                        recent, recorded = [], learner.step
+                    bar.update(learner.step - before)
                     if learner.step in recipe.mining_steps:
-                        self._mine(examples)
-                    if learner.step in validations:
+                        self._mine()
+                    if (
+                        learner.step * VALIDATIONS // recipe.steps
+                        > before * VALIDATIONS // recipe.steps
+                    ):
                         self._validate()
                     if learner.step == stop or time.monotonic() - saved_at >= checkpoint_seconds:
                         self.save()
@@ -117,6 +130,7 @@ class Run:
                     if time.monotonic() - reported_at >= REPORT_SECONDS:
                         self._report()
                         reported_at = time.monotonic()
+                    before = learner.step
         self._report()
 
     def save(self) -> None:
@@ -134,16 +148,14 @@ class Run:
         if self.progress:
             tqdm.write(message, sys.stderr)
 
-    def _detector(self, threshold: float) -> Detector:
-        return Detector(self.learner.average.to_file(), self.ranks.device, threshold)
-
     def _record_losses(self, recent: list[dict[str, Tensor]]) -> float:
         self.learner.check_finite()
         means = {
             name: torch.stack([own[name] for own in recent]).mean().item() for name in recent[0]
         }
         self.history.append(
-            {"step": self.learner.step} | {f"loss/{name}": mean for name, mean in means.items()}
+            {"step": self.learner.step, "steps_taken": len(recent)}
+            | {f"loss/{name}": mean for name, mean in means.items()}
         )
         return sum(means.values())
 
@@ -154,12 +166,39 @@ class Run:
             self.history.append({"step": step} | named)
             self.say(f"step {step}: validation {describe(figures)}")
 
-    def _mine(self, examples: Sequence[Example]) -> None:
-        step, ranks = self.learner.step, self.ranks
-        order = np.random.default_rng([self.recipe.seed, step]).permutation(len(examples))
-        indices = order[: self.recipe.mining_images]
-        own = indices[ranks.index :: ranks.count].tolist()
-        parts = ranks.gather(find_false_alarms(self._detector(FALSE_ALARM_SCORE), examples, own))
-        found = [row for part in parts for row in part]
-        self.false_alarms += found
-        self.say(f"step {step}: mined {len(found)} false alarms in {len(indices)} images")
+
+def earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
+    """The same run resumes even under `overwrite`: repeating a command must not lose its work."""
+    if files.model.is_dir() or files.model == files.checkpoint:
+        raise ValueError(f"the output is a file such as model.safetensors, got {files.model}")
+    if files.checkpoint.exists():
+        try:
+            return Checkpoint.read(files.checkpoint, settings)
+        except ValueError:
+            if not overwrite:
+                raise
+    refuse_overwrite([files.model], overwrite)
+    return None
+
+
+def run_settings(recipe: Recipe, start: str, data: str) -> dict[str, Any]:
+    """What must be the same for a run to resume."""
+    chosen = {name: v for name, v in asdict(recipe).items() if name not in ("compile", "minutes")}
+    return chosen | {"the start": start, "the training data": data}
+
+
+def fingerprint(path: str | os.PathLike) -> str:
+    return f"a model ({hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]})"
+
+
+def check_train_extra() -> None:
+    """Before the run, and not after hours of it."""
+    with naming_extras("train"):
+        importlib.import_module("onnx")
+        importlib.import_module("psutil")
+
+
+def default_workers(ranks: Ranks) -> int:
+    if ranks.device.type == "cpu":
+        return 0
+    return max(1, min(MOST_WORKERS, usable_cores() // ranks_on_this_machine() - 1))
