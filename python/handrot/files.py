@@ -1,14 +1,24 @@
 """Walking folders, and writing files without losing any."""
 
+import errno
 import os
+import stat
 import uuid
+import warnings
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 
-def _raise(error: OSError) -> None:
-    raise error
+def refuse_special_file(path: str | os.PathLike) -> None:
+    """Raise an OSError for a FIFO, socket or device, since reading one may never end."""
+    mode = Path(path).stat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+        raise OSError(errno.EINVAL, "A pipe, socket or device, not a file", os.fspath(path))
+
+
+def _warn(error: OSError) -> None:
+    warnings.warn(f"left out {error.filename}: {error.strerror}", stacklevel=2)
 
 
 def walk(
@@ -16,42 +26,51 @@ def walk(
     suffixes: Container[str] | None = None,
     *,
     skip: Callable[[Path], bool] = lambda folder: False,
-    on_error: Callable[[OSError], None] = _raise,
+    on_error: Callable[[OSError], None] = _warn,
 ) -> Iterator[str]:
     """The files below a folder, sorted, with paths that begin as `folder` is spelled.
 
     Hidden entries and macOS's `__MACOSX` are left out. Links are followed, and each folder is
-    visited once. `on_error` gets what cannot be read, and the walk goes on if it returns.
+    visited once.
 
     Args:
         suffixes: in lower case, with the dot. By default every file counts.
         skip: says whether to leave out a subfolder, given its real path.
+        on_error: is called once for each folder that cannot be read, each link that loops, and
+            each FIFO, socket, device or broken link with a wanted suffix. The error's `filename`
+            is the entry's path and its `strerror` the cause. The walk leaves the entry out and
+            goes on, unless `on_error` raises. By default it issues a warning.
     """
-    seen = {Path(folder).resolve()}
+    root = os.fspath(folder)
+    seen: set[str] = set()
 
     def visit(parent: str) -> Iterator[str]:
         try:
+            real = os.path.realpath(parent)
+            if parent != root and (real in seen or skip(Path(real))):
+                return
+            seen.add(real)
             entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
         except OSError as error:
-            on_error(error)
+            on_error(OSError(error.errno, error.strerror, parent))
             return
         for entry in entries:
             if entry.name.startswith((".", "__MACOSX")):
                 continue
+            is_wanted = suffixes is None or entry.name[entry.name.rfind(".") :].lower() in suffixes
             try:
                 is_folder = entry.is_dir()
+                if is_wanted and not is_folder and not entry.is_file():
+                    refuse_special_file(entry.path)
             except OSError as error:
                 on_error(error)
                 continue
             if is_folder:
-                real = Path(entry).resolve()
-                if real not in seen and not skip(real):
-                    seen.add(real)
-                    yield from visit(entry.path)
-            elif suffixes is None or entry.name[entry.name.rfind(".") :].lower() in suffixes:
+                yield from visit(entry.path)
+            elif is_wanted:
                 yield entry.path
 
-    return visit(os.fspath(folder))
+    return visit(root)
 
 
 def refuse_overwrite(paths: Iterable[Path], overwrite: bool, other_way: str = "") -> None:

@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import warnings
 import zlib
@@ -163,6 +164,27 @@ def test_a_truncated_file_is_an_error(kind, share):
     with warnings.catch_warnings(), pytest.raises(ImageError):
         warnings.simplefilter("ignore")
         to_rgb(data[: int(len(data) * share)])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"])
+def test_a_damaged_file_gives_pixels_or_an_image_error(kind):
+    data, rng, errors = encoded(RGB, kind), np.random.default_rng(0), 0
+    for start in [*range(0, 64, 8), *rng.integers(0, len(data), 40)]:
+        damaged = data[:start] + bytes(len(data[start : start + 40])) + data[start + 40 :]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                assert to_rgb(damaged).ndim == 3
+        except ImageError:
+            errors += 1
+    assert errors
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs FIFOs")
+def test_a_fifo_is_refused_without_waiting_for_a_writer(tmp_path):
+    os.mkfifo(tmp_path / "a.jpg")
+    with pytest.raises(OSError, match=r"pipe.*a\.jpg"):
+        to_rgb(tmp_path / "a.jpg")
 
 
 def test_read_only_arrays_are_viewed_without_a_copy_or_a_warning(scene):

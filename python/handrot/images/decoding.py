@@ -1,6 +1,5 @@
 """Encoded images and PIL images, decoded as a viewer shows them."""
 
-import struct
 from typing import IO, Any
 
 import numpy as np
@@ -11,16 +10,6 @@ from handrot.images.checks import ImageError, check_size
 from handrot.images.pixels import from_array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
-_DECODER_ERRORS = (
-    OSError,
-    SyntaxError,
-    ValueError,
-    TypeError,
-    EOFError,
-    IndexError,
-    struct.error,
-    Image.DecompressionBombError,
-)
 
 
 def decode(source: IO[bytes] | Image.Image, name: str) -> np.ndarray:
@@ -39,7 +28,7 @@ def decode(source: IO[bytes] | Image.Image, name: str) -> np.ndarray:
         return from_array(np.asarray(picture), "rgb")
     except ImageError as error:
         raise ImageError(f"{name}: {error}") from None
-    except _DECODER_ERRORS as error:
+    except Exception as error:  # each decoder has errors of its own
         raise ImageError(f"{name}: cannot be decoded, truncated or damaged ({error})") from error
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from handrot.files import refuse_special_file
 from handrot.images.checks import Color, check_color
 from handrot.images.decoding import decode
 from handrot.images.pixels import from_array, tensor_as_array
@@ -32,6 +33,7 @@ def to_rgb(image: ImageLike, color: Color = "rgb") -> np.ndarray:
     if isinstance(image, bytes | bytearray | memoryview):
         return decode(io.BytesIO(image), "encoded image")
     if isinstance(image, str | os.PathLike):
+        refuse_special_file(image)
         with Path(image).open("rb") as file:
             return decode(file, os.fspath(image))
     if isinstance(image, io.IOBase) and not isinstance(image, io.TextIOBase):
