@@ -85,7 +85,7 @@ def test_finds_the_hands_that_the_cpu_finds(on_cuda, preset):
 
 @pytest.mark.parametrize("thorough", [False, True])
 def test_equals_the_cpu_where_the_canvases_are_the_same(on_cuda, monkeypatch, thorough):
-    preset = presets.Preset((160, 96), (0.05, 0.05), 20, mirrored=thorough, second_pass=thorough)
+    preset = presets.Preset((160, 96), (0.05, 0.05), mirrored=thorough, second_pass=thorough)
     monkeypatch.setitem(presets.PRESETS, "fast", preset)
     expected = on_cpu().detect(TWO_HANDS)
     assert len(expected) >= 2
@@ -109,11 +109,22 @@ def test_tiles_answer_for_their_own_part(on_cuda, monkeypatch):
         assert_same_hands(detector.detect(TWO_HANDS), expected)
 
 
-def test_a_canvas_with_too_many_windows_keeps_its_best(on_cuda, monkeypatch):
-    monkeypatch.setattr(propose, "_FEWEST_WINDOWS", 1)
+@pytest.mark.parametrize(
+    ("room", "windows_a_proposal"),
+    [(1, 1024), (4, 1), (128, 8)],
+    ids=["too many proposals", "too many windows", "the best windows are enough"],
+)
+def test_a_crowd_is_given_more_room(on_cuda, monkeypatch, room, windows_a_proposal):
+    for module in (runner, propose):
+        monkeypatch.setattr(module, "USUAL_ROOM", room)
+    monkeypatch.setattr(propose, "_WINDOWS_A_PROPOSAL", windows_a_proposal)
     expected = on_cpu().detect(TWO_HANDS)
+    assert len(expected) == 2
     with on_cuda() as detector:
         assert_same_hands(detector.detect(TWO_HANDS), expected)
+        blank, crowd = detector.detect_many([BLANK, TWO_HANDS])
+    assert not blank
+    assert_same_hands(crowd, expected)
 
 
 def test_batches_of_mixed_sizes_keep_their_order(on_cuda, small_batches, device):

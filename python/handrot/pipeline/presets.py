@@ -25,7 +25,6 @@ class Preset:
     A hand of a dozen pixels gets a weak score even when it is real, and the refiner, which
     sees the full picture, can still tell. A weak score on a large window is seldom wrong.
     """
-    max_proposals: int
     mirrored: bool = False
     """Both networks also see the mirror image, and their two answers are averaged."""
     second_pass: bool = False
@@ -61,15 +60,9 @@ class Preset:
 
 
 PRESETS = {
-    "fast": Preset((320,), floors=(0.12, 0.26), max_proposals=256, frames_a_scan=3),
-    "balanced": Preset((640, 160), floors=(0.11, 0.115), max_proposals=1024),
-    "accurate": Preset(
-        (1920, 640, 320, 160),
-        floors=(0.1, 0.1),
-        max_proposals=2048,
-        mirrored=True,
-        second_pass=True,
-    ),
+    "fast": Preset((320,), floors=(0.12, 0.26), frames_a_scan=3),
+    "balanced": Preset((640, 160), floors=(0.11, 0.115)),
+    "accurate": Preset((1920, 640, 320, 160), floors=(0.1, 0.1), mirrored=True, second_pass=True),
 }
 
 

@@ -128,8 +128,8 @@ class LearnedProposer:
             parts.append(self._scan(canvas[tile.rows, tile.columns], tile.placement))
         outputs, anchors = map(np.concatenate, zip(*parts, strict=True))
         boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
-        squares, most = torch.from_numpy(center_squares(boxes)), self._search.preset.max_proposals
-        kept = ops.nms(squares, torch.from_numpy(scores), PROPOSAL_OVERLAP, most).numpy()
+        squares = torch.from_numpy(center_squares(boxes))
+        kept = ops.nms(squares, torch.from_numpy(scores), PROPOSAL_OVERLAP).numpy()
         return Proposals.of_one_image(boxes[kept], scores[kept])
 
     def _scan(self, tile: np.ndarray, placement: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

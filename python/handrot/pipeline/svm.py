@@ -77,7 +77,8 @@ class SvmProposer:
         return cls(bank, HogPyramid(), min_hand_size)
 
     def propose(self, rgb: np.ndarray) -> Proposals:
-        count = self._features.windows_to_network
+        height, width = rgb.shape[:2]
+        count = self._features.window_budget(height, width, self._min_hand_size)
         return _best_apart(self._candidates(rgb, count, one_a_place=True), NETWORK_OVERLAP, count)
 
     def windows(self, rgb: np.ndarray) -> Proposals:

@@ -57,6 +57,11 @@ class FeaturePyramid(ABC):
         asked = self.box_side / (ENVELOPE_OVER_HAND * min_hand_size)
         return max(usual, min(asked, _MOST_ENLARGEMENT))
 
+    def window_budget(self, height: int, width: int, min_hand_size: float | None) -> int:
+        """How many windows go on to the network: more, where more than usual is scanned."""
+        pixels = height * width * self.first_scale(height, width, min_hand_size) ** 2
+        return round(self.windows_to_network * max(1, pixels / MOST_DEFAULT_PIXELS))
+
     def maps(self, rgb: np.ndarray, first_scale: float) -> Iterator[FeatureMap]:
         # The last window is larger than the picture, for a hand that fills it.
         least = 2 * self.margin + self.box_side * 3 // 4

@@ -36,8 +36,8 @@ CANVAS_SIDES = (96, 128, 160, 224, 288, 384, 480, 640, 768, 1024, 1440, 1920, TI
 CANVAS_COUNTS = (1, 4, 16, 32)
 MOST_CANVAS_PIXELS = 3 * TILE * TILE
 _SMALL_CANVAS_PIXELS = 160 * 224
-_WINDOWS_A_PROPOSAL = 2
-_FEWEST_WINDOWS = 2048
+USUAL_ROOM = 256  # proposals an image
+_WINDOWS_A_PROPOSAL = 8
 _MOST_REPLAYED_TILES = 4
 
 
@@ -65,13 +65,16 @@ class BatchProposer:
         self._side_stream = self._streams.Stream(device)
         self._side_graphs = Graphs(device, buffer_bytes(CANVAS_COUNTS[-1] * _SMALL_CANVAS_PIXELS))
         self._anchors = cache(window_anchors)
-        self._best_windows = max(_FEWEST_WINDOWS, _WINDOWS_A_PROPOSAL * search.preset.max_proposals)
 
-    def __call__(self, stacks: Sequence[Stack]) -> Pending[Proposals]:
-        return then(Download(self._best_boxes(stacks)).wait, _unpadded)
+    def __call__(self, stacks: Sequence[Stack], room: int) -> Pending[Proposals | None]:
+        """The proposals, or None if an image needs room for more than so many."""
+        return then(Download(self._best_boxes(stacks, room)).wait, _unpadded)
 
-    def _best_boxes(self, stacks: Sequence[Stack]) -> Tensor:
-        """(images, max_proposals, 6) boxes and scores, best first, then rows of NaN."""
+    def _best_boxes(self, stacks: Sequence[Stack], room: int) -> Tensor:
+        """(images, room, 6) boxes and scores, best first, then rows of NaN.
+
+        An image whose last row has a score may have lost some.
+        """
         device = stacks[0].pixels.device
         count = sum(len(stack.places) for stack in stacks)
         tilings = [list(tiles_of(self._search, *stack.pixels.shape[2:])) for stack in stacks]
@@ -84,7 +87,9 @@ class BatchProposer:
                 slots = [place * depth + index for place in stack.places]
                 views[shape].append(_View(stack.pixels, slots, tile))
 
-        candidates = torch.full((count * depth, self._best_windows, 6), math.nan, device=device)
+        candidates = torch.full(
+            (count * depth, _WINDOWS_A_PROPOSAL * room, 6), math.nan, device=device
+        )
         main_stream = self._streams.current_stream(device)
         self._side_stream.wait_stream(main_stream)
         try:
@@ -96,9 +101,9 @@ class BatchProposer:
                         self._fill(candidates, alike, shape, self._side_graphs)
         finally:
             main_stream.wait_stream(self._side_stream)
-        candidates = candidates.view(count, -1, 6)
+        candidates = candidates.view(count, depth, -1, 6)
         # For one image, starting the kernels one by one takes longer than they run.
-        if count == 1 and depth <= _MOST_REPLAYED_TILES:
+        if count == 1 and depth <= _MOST_REPLAYED_TILES and room == USUAL_ROOM:
             return self._graphs.run(self._suppress, 1, candidates)
         return self._suppress(candidates)
 
@@ -106,19 +111,22 @@ class BatchProposer:
         self, candidates: Tensor, views: list[_View], shape: tuple[int, ...], graphs: Graphs
     ) -> None:
         """Scan views whose canvases have one shape, into their slots."""
-        device = candidates.device
+        device, windows = candidates.device, candidates.size(1)
         most = max(n for n in CANVAS_COUNTS if n * math.prod(shape) <= MOST_CANVAS_PIXELS)
         for group in _regrouped(views, most):
             slots = np.array([slot for view in group for slot in view.slots])
             placements = np.array([view.tile.placement for view in group for _ in view.slots])
-            rows = bucket(len(slots), CANVAS_COUNTS)
-            best = graphs.run(self._scan, rows, _canvases(group, shape), upload(placements, device))
+            inputs = _canvases(group, shape), upload(placements, device)
+            if windows == _WINDOWS_A_PROPOSAL * USUAL_ROOM:
+                best = graphs.run(self._scan, bucket(len(slots), CANVAS_COUNTS), *inputs)
+            else:
+                best = self._scan(*inputs, windows)
             if len(slots) == 1:
                 candidates[slots[0], None, : best.size(1)] = best
             else:
                 candidates[:, : best.size(1)].index_copy_(0, upload(slots, device), best)
 
-    def _scan(self, canvases: Tensor, placements: Tensor) -> Tensor:
+    def _scan(self, canvases: Tensor, placements: Tensor, most: int | None = None) -> Tensor:
         """Each canvas's best windows, as boxes and scores. Those that do not count score NaN."""
         pixels, mirrored = canvases.permute(0, 3, 1, 2), self._search.preset.mirrored
         outputs = flatten_levels(score_levels(self._engine, self._windows, pixels, mirrored))
@@ -126,20 +134,27 @@ class BatchProposer:
         counts, anchors = place_windows(outputs, anchors, placements[:, None])
         scores = outputs[..., 0].sigmoid()
         found = [decode_windows(outputs, anchors), scores.masked_fill(~counts, math.nan)[..., None]]
-        if scores.size(1) <= self._best_windows:
+        most = most or _WINDOWS_A_PROPOSAL * USUAL_ROOM
+        if scores.size(1) <= most:
             return torch.cat(found, -1)
-        best = (scores * counts).topk(self._best_windows, sorted=False).indices
+        best = (scores * counts).topk(most, sorted=False).indices
         return torch.cat(found, -1).take_along_dim(best[..., None], 1)
 
-    def _suppress(self, candidates: Tensor) -> Tensor:
-        most = self._search.preset.max_proposals
+    def _suppress(self, tiles: Tensor) -> Tensor:
+        """From (images, tiles, windows, 6) to the result of `_best_boxes`."""
+        candidates, most = tiles.flatten(1, 2), tiles.size(2) // _WINDOWS_A_PROPOSAL
         kept = ops.nms_padded(
             center_squares(candidates), candidates[..., 5], PROPOSAL_OVERLAP, most
         )[..., None]
-        return candidates.take_along_dim(kept.clamp(min=0), 1).masked_fill_(kept < 0, math.nan)
+        rows = candidates.take_along_dim(kept.clamp(min=0), 1).masked_fill_(kept < 0, math.nan)
+        has_full_tile = (tiles[..., 5].amin(2) >= 0).any(1)
+        rows[:, -1, 5].masked_fill_(has_full_tile, 1)
+        return rows
 
 
-def _unpadded(rows: np.ndarray) -> Proposals:
+def _unpadded(rows: np.ndarray) -> Proposals | None:
+    if (rows[:, -1, 5] >= 0).any():
+        return None
     owners, ranks = (rows[..., 5] >= 0).nonzero()
     found = rows[owners, ranks]
     return Proposals(found[:, :5], found[:, 5], np.ascontiguousarray(owners))

@@ -19,6 +19,7 @@ from handrot.pipeline.cuda.patches import run_on_patches
 from handrot.pipeline.cuda.propose import (
     CANVAS_COUNTS,
     MOST_CANVAS_PIXELS,
+    USUAL_ROOM,
     BatchProposer,
     buffer_bytes,
 )
@@ -66,8 +67,7 @@ class CudaRunner:
     def propose(self, batch: DeviceBatch) -> Pending[Proposals]:
         if self._svm:
             return lambda: self._propose_on_host(batch)
-        with self._enqueuing():
-            return self._proposer(batch.stacks)
+        return self._propose_on_device(batch, USUAL_ROOM)
 
     def run_on_patches(
         self,
@@ -89,6 +89,12 @@ class CudaRunner:
         for step in steps:
             results = _one_ahead(step, results)
         return results
+
+    def _propose_on_device(self, batch: DeviceBatch, room: int) -> Pending[Proposals]:
+        """Results have a fixed size on the device, so a crowd is scanned again with more room."""
+        with self._enqueuing():
+            pending = self._proposer(batch.stacks, room)
+        return lambda: pending() or self._propose_on_device(batch, 8 * room)()
 
     def _propose_on_host(self, batch: DeviceBatch) -> Proposals:
         assert self._svm is not None
