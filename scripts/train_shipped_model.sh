@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train a model on the shipped model's data. docs/training.md describes the sets.
+# Train a model on the shipped model's data. docs/model-card.md describes the sets.
 #
 # usage: train_shipped_model.sh DATA VALIDATION LANDMARK_MODEL OUTPUT [options of handrot train]
 # RANKS=N trains on N GPUs. After a kill, the same command resumes.
