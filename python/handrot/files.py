@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 def refuse_special_file(path: str | os.PathLike) -> None:
@@ -15,6 +16,12 @@ def refuse_special_file(path: str | os.PathLike) -> None:
     mode = Path(path).stat().st_mode
     if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
         raise OSError(errno.EINVAL, "A pipe, socket or device, not a file", os.fspath(path))
+
+
+def open_regular_file(path: str | os.PathLike) -> BinaryIO:
+    """Open a file for reading, without the risk of waiting forever."""
+    refuse_special_file(path)
+    return Path(path).open("rb")
 
 
 def _warn(error: OSError) -> None:

@@ -23,7 +23,7 @@ from handrot.formats.results import rounded
 from handrot.geometry import envelope
 from handrot.hog import HogDetector
 from handrot.hog.detector import DEFAULT_THRESHOLD, LOWEST_SCORE
-from handrot.images import IMAGE_SUFFIXES, write_image
+from handrot.images import WRITABLE_SUFFIXES, write_image
 from handrot.sliding import Objects
 
 
@@ -104,7 +104,7 @@ def _train(args: argparse.Namespace) -> int:
             raise IsADirectoryError(f"{path} is a folder; name a file")
         refuse_overwrite([path], args.overwrite)
         path.parent.mkdir(parents=True, exist_ok=True)
-    if args.glyphs and args.glyphs.suffix.lower() not in IMAGE_SUFFIXES:
+    if args.glyphs and args.glyphs.suffix.lower() not in WRITABLE_SUFFIXES:
         raise ValueError(f"--glyphs is an image file such as template.png, got {args.glyphs}")
     positives = args.positives
     if args.images or args.classes:

@@ -69,7 +69,7 @@ def read_scenes(source: Images, progress: bool) -> list[np.ndarray]:
 def _read(
     source: Images | Iterable[Sample], role: str, progress: bool
 ) -> Iterator[tuple[ImageLike | Sample, np.ndarray]]:
-    """Grey pictures. A file in a folder that does not decode is named and left out."""
+    """Grey pictures. A file in a folder that cannot be read is named and left out."""
     items: list[ImageLike | Sample]
     if isinstance(source, str | os.PathLike):
         folder, items = Path(source), list(find_images(source))
@@ -79,7 +79,7 @@ def _read(
     for item in tqdm(items, f"Reading {role}", unit="image", disable=not progress, leave=False):
         try:
             yield item, to_grey(item.image if isinstance(item, Sample) else item)
-        except ImageError as error:
+        except (ImageError, OSError) as error:
             if folder is None:
                 raise
             failures.append(str(error))

@@ -2,13 +2,12 @@
 
 import io
 import os
-from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
-from handrot.files import refuse_special_file
+from handrot.files import open_regular_file
 from handrot.images.checks import Color, check_color
 from handrot.images.decoding import decode
 from handrot.images.pixels import from_array, tensor_as_array
@@ -19,7 +18,7 @@ ImageLike = (
 
 
 def to_rgb(image: ImageLike, color: Color = "rgb") -> np.ndarray:
-    """The picture as a viewer shows it, without alpha. The result may share the input's memory.
+    """The picture as a viewer shows it. The result may share the input's memory.
 
     `color` is the channel order of an array or tensor; files and PIL images know their own.
     """
@@ -33,8 +32,7 @@ def to_rgb(image: ImageLike, color: Color = "rgb") -> np.ndarray:
     if isinstance(image, bytes | bytearray | memoryview):
         return decode(io.BytesIO(image), "encoded image")
     if isinstance(image, str | os.PathLike):
-        refuse_special_file(image)
-        with Path(image).open("rb") as file:
+        with open_regular_file(image) as file:
             return decode(file, os.fspath(image))
     if isinstance(image, io.IOBase) and not isinstance(image, io.TextIOBase):
         return decode(io.BytesIO(image.read()), str(getattr(image, "name", "encoded image")))

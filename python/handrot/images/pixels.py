@@ -9,6 +9,7 @@ from handrot._opencv import cv2
 from handrot.images.checks import Color, ImageError, check_float_range, check_size
 
 _CHANNEL_COUNTS = (1, 3, 4)
+_BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 
 def as_tensor(rgb: np.ndarray) -> torch.Tensor:
@@ -83,13 +84,20 @@ def _to_bytes(image: np.ndarray) -> np.ndarray:
         scaled = np.multiply(image, 255, dtype=np.float32)
         return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)
     if image.dtype.kind == "u" and image.dtype.itemsize == 2:
-        if 0 < image.max() <= 255:
-            raise ImageError(
-                "a 16-bit image runs from 0 to 65535, but this one has no value over 255; "
-                "convert 8-bit values to uint8"
-            )
-        # The high byte, which is also what Pillow keeps of a 16-bit colour file.
-        return (image >> 8).astype(np.uint8)
+        return (image >> (_bit_depth(image) - 8)).astype(np.uint8)
     raise ImageError(
         f"an image is uint8, uint16 or float, got dtype {image.dtype}, whose range is ambiguous"
     )
+
+
+def _bit_depth(image: np.ndarray) -> int:
+    """Cameras leave the high bits of a uint16 unused, and nothing says how many.
+
+    The least depth that holds every value may brighten a dark picture, and never clips it.
+    """
+    largest = int(image.max())
+    depth = next(bits for bits in _BIT_DEPTHS if largest < 1 << bits)
+    # Bytes that were widened to 16 bits give themselves away, however dark they are.
+    if depth < 16 and any(largest % step == 0 and not (image % step).any() for step in (256, 257)):
+        return 16
+    return depth
