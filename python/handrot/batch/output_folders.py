@@ -8,7 +8,7 @@ import numpy as np
 
 from handrot.batch.sources import OUTPUT_MARK, Source, is_output_folder, location_of
 from handrot.files import refuse_overwrite
-from handrot.images import IMAGE_SUFFIXES, write_image
+from handrot.images import IMAGE_SUFFIXES, WRITABLE_SUFFIXES, write_image
 from handrot.video import VIDEO_SUFFIXES
 
 
@@ -105,5 +105,5 @@ def claim_folder(folder: Path, input_paths: Sequence[str]) -> None:
 def _drawing_name(source: Source) -> str:
     suffix = Path(source.relative).suffix.lower()
     if source.kind == "image":
-        return source.relative if suffix in IMAGE_SUFFIXES else f"{source.relative}.jpg"
+        return source.relative if suffix in WRITABLE_SUFFIXES else f"{source.relative}.jpg"
     return source.relative if suffix == ".mp4" else f"{source.relative}.mp4"

@@ -9,23 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from PIL import ExifTags, Image
-
 from handrot.formats.text import to_number
-from handrot.images import find_images
+from handrot.images import find_images, image_size
 
 Value = TypeVar("Value")
 
 _LABEL_FOLDERS = {"annotations", "labels"}
-
-
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as a viewer shows the picture, from the file's header."""
-    with Image.open(path) as picture:
-        # Asking a PNG that has no EXIF in its header would decode it.
-        exif = picture.getexif() if "exif" in picture.info else {}
-        width, height = picture.size
-    return (height, width) if exif.get(ExifTags.Base.Orientation, 1) > 4 else (width, height)
 
 
 def check_stated_size(path: Path, width: Any, height: Any) -> None:
