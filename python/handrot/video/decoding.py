@@ -76,7 +76,7 @@ class Decoder:
             stamp = frame.dts if kind.name in _FORMATS_WITHOUT_SHOWING_TIMES else frame.pts
             seconds = clock.seconds(None if stamp is None else float(stamp * tick))
             self._damage.see_frame(frame, seconds)
-            end = seconds + (float(frame.duration * tick) or 1 / self.fps)
+            end = seconds + (float((frame.duration or 0) * tick) or 1 / self.fps)
             yield frame, look, seconds
         self.end_seconds = end
 
