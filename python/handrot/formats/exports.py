@@ -245,6 +245,6 @@ def _copy_images(copies: dict[Path, Result]) -> None:
         else:
             videos.setdefault(os.fspath(result.image), {})[result.hands.frame] = target
     for video, targets in videos.items():
-        for frame in VideoReader(video):
+        for frame in VideoReader(Path(video)):  # a Path is never taken for a URL
             if frame.number in targets:
                 write_image(targets[frame.number], frame.rgb)
