@@ -18,6 +18,14 @@ def corners_of(box):
     return np.array([(cx, cy) + x * w / 2 * right + y * h / 2 * up for x, y in signs])
 
 
+def hand_keypoints(degrees):
+    """A fan of fingers about (100, 50), whose middle one points at `degrees`."""
+    turns = np.radians(degrees + np.repeat([-40, -15, 0, 15, 30], 4))
+    reach = np.tile([20, 28, 34, 40], 5)[:, None]
+    points = np.vstack([[0, 0], reach * np.column_stack([np.sin(turns), -np.cos(turns)])])
+    return np.column_stack([points + np.array([100, 50]), np.full(21, 2)])
+
+
 def blank_image(path, size=(WIDTH, HEIGHT), **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size).save(path, **options)

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from formats import dataset_files as files
-from formats.dataset_files import blank_image, joined, write
+from formats.dataset_files import blank_image, hand_keypoints, joined, write
 from handrot.formats import DatasetError, read_dataset
 
 BOX = (60.0, 40.0, 20.0, 30.0, 35.0)
@@ -153,14 +153,6 @@ def test_a_yolo_split_may_be_a_list_of_images(tmp_path):
     np.testing.assert_allclose(sample.boxes, [BOX, BOX])
 
 
-def hand_keypoints(degrees):
-    """A fan of fingers about (100, 50), whose middle one points at `degrees`."""
-    turns = np.radians(degrees + np.repeat([-40, -15, 0, 15, 30], 4))
-    reach = np.tile([20, 28, 34, 40], 5)[:, None]
-    points = np.vstack([[0, 0], reach * np.column_stack([np.sin(turns), -np.cos(turns)])])
-    return np.column_stack([points + np.array([100, 50]), np.full(21, 2)])
-
-
 @pytest.mark.parametrize("degrees", [0, 45, 90, -120])
 def test_keypoints_give_a_direction(tmp_path, degrees):
     points = hand_keypoints(degrees)
@@ -204,6 +196,9 @@ def test_coco_crowds_and_cvat_rotation(tmp_path):
     [
         (["Hand", "handbag", "face"], None, [0]),
         (["left_hand", "right hand", "cup"], None, [0, 1]),
+        (["hand", "Hand dryer", "no_hand"], None, [0]),
+        (["hand", "hand_raised", "person with hand"], None, [0, 1]),
+        (["/m/01g317", "/m/0k65p", "/m/0dzct"], None, [1]),
         (["fist", "open_hand", "thumbs up"], None, [0, 1, 2]),
         (["person", "glove", "cup"], ["glove"], [1]),
     ],
@@ -221,6 +216,8 @@ def test_which_classes_are_hands(tmp_path, names, classes, kept):
         ({}, "hand", "'bbox' is missing"),
         ({"bbox": [1, 2, 3, 4], "image_id": 8}, "hand", "no image has the id 8"),
         ({"bbox": [1, 2, 3, 4]}, "person", "--classes"),
+        ({"bbox": [1, 2, 3, 4]}, "Human face", "--classes"),
+        ({"bbox": [1, 2, 3, 4]}, "/m/01g317", "--classes"),
     ],
 )
 def test_broken_coco_is_named(tmp_path, annotation, category, message):
@@ -298,6 +295,21 @@ def test_labels_for_another_size_are_refused(tmp_path):
     for dataset in (labels, write(tmp_path / "a.csv", CSV.replace("é 1", "a"))):
         with pytest.raises(DatasetError, match=r"for 200x100 pixels, but .* is 100x50"):
             read_dataset(dataset)
+
+
+def test_a_stated_size_may_be_one_pixel_off(tmp_path):
+    labels = files.coco(tmp_path, [{"bbox": [1, 2, 3, 4]}])
+    blank_image(tmp_path / "images/a.jpg", (201, 99))
+    assert read_dataset(labels)[0].upright_xyxy.tolist() == [[1, 2, 4, 6]]
+
+
+def test_open_images_groups_are_doubtful(tmp_path):
+    blank_image(tmp_path / "a.jpg")
+    rows = ["a,/m/0k65p,.1,.2,.3,.4,0", "a,/m/0k65p,.1,.2,.3,.4,1", "a,/m/01g317,0,1,0,1,-1"]
+    write(tmp_path / "a.csv", "\n".join(["ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf", *rows]))
+    (sample,) = read_dataset(tmp_path)
+    np.testing.assert_allclose(sample.upright_xyxy, [[20, 30, 40, 40]] * 2)
+    assert sample.doubtful.tolist() == [False, True]
 
 
 def test_a_name_that_fits_two_images_is_not_guessed(tmp_path):

@@ -18,14 +18,15 @@ def add_dataset_options(parser: argparse.ArgumentParser) -> None:
         help="the classes that are hands (default: those named as hands, or else all)",
     )
     group.add_argument(
-        "--no-direction",
-        action="store_true",
-        help="the order of the labels' corners does not say which way hands point",
+        "--direction",
+        action=argparse.BooleanOptionalAction,
+        help="whether the angles of rotated boxes say which way hands point "
+        "(default: they do, unless they look like a labelling tool's defaults)",
     )
 
 
 def load_dataset(args: argparse.Namespace, path: str | Path, split: str) -> list[Sample]:
-    """`split` applies to a YOLO data.yaml."""
+    """`split` applies to a YOLO data.yaml and to Pascal VOC's ImageSets."""
     return read_dataset(
-        path, split=split, images=args.images, classes=args.classes, direction=not args.no_direction
+        path, split=split, images=args.images, classes=args.classes, direction=args.direction
     )

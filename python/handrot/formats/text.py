@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
     return data.decode(json.detect_encoding(data), errors="replace")
 
 
+def read_json(path: Path) -> Any:
+    with located(path):
+        return json.loads(read_text(path))
+
+
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after its place as errors name it."""
     for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):

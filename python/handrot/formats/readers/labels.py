@@ -2,47 +2,39 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from handrot import geometry
-from handrot.formats.sample import LANDMARK_SHAPES, DatasetError, Sample
-from handrot.skeleton import LANDMARKS, MIDDLE_KNUCKLE, WRIST
+from handrot.formats.readers.classes import hand_classes, right_by_name
+from handrot.formats.readers.directions import Turn, directed_boxes
+from handrot.formats.sample import LANDMARK_SHAPES, Sample
+from handrot.skeleton import MIDDLE_KNUCKLE, WRIST
 
-_SIDE = r"(?:my|your|own|other|human|left|right|l|r|[\W_])*"
-_PLAIN_HAND = re.compile(f"{_SIDE}hands?{_SIDE}|(?:my|your)[ _]?(?:left|right)")
-_NAMED_SIDE = re.compile(
-    "(?:my|your|own|other)?(left|right|l|r)hands?|hands?(left|right|l|r)|(?:my|your)(left|right)"
-)
-_MENTIONS_HAND = re.compile(r"hands?(?![a-z])")
-_GENERAL_CLASSES = {"person", "face", "head", "body"}
-
-logger = logging.getLogger(__name__)
+SIDES = {"left": 0.0, "right": 1.0}
 
 
 @dataclass(frozen=True)
 class Label:
-    """Four corners x, y in pixels, starting with the edge at the fingertips if `rotated`."""
+    """Four corners x, y in pixels, starting at the fingertips if the box has a direction."""
 
     corners: Sequence[float]
     name: str = "hand"
     doubtful: bool = False
-    rotated: bool = True
+    turn: Turn = Turn.STATED
     landmarks: np.ndarray | None = None
     knuckle_angle: float = math.nan
     landmark_scores: np.ndarray | None = None
     world_landmarks: np.ndarray | None = None
     right: float | None = None
     """By default, what the class name says."""
+    declared: frozenset[str] = frozenset()
+    """Every class that the dataset lists."""
 
     def __post_init__(self) -> None:
         x1, y1, x2, y2, x3, y3, x4, y4 = self.corners
@@ -65,51 +57,55 @@ class Label:
         x1, y1, x2, y2 = xyxy
         if x2 < x1 or y2 < y1:
             raise ValueError(f"the box ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}) has a negative size")
-        return cls((x1, y1, x2, y1, x2, y2, x1, y2), name, doubtful, False, keypoints)
+        return cls((x1, y1, x2, y1, x2, y2, x1, y2), name, doubtful, Turn.NONE, keypoints)
 
     @classmethod
-    def turned(cls, box: Sequence[float], name: str = "hand", doubtful: bool = False) -> Label:
+    def around(cls, points: np.ndarray, name: str = "hand", doubtful: bool = False) -> Label:
+        """The bounds of an outline or of keypoints, (K, 2)."""
+        return cls.upright([*np.nanmin(points, 0), *np.nanmax(points, 0)], name, doubtful)
+
+    @classmethod
+    def turned(cls, box: Sequence[float], name: str, doubtful: bool, turn: Turn) -> Label:
         """From cx, cy, w, h, degrees."""
         if min(box[2:4]) < 0:
             raise ValueError(f"the box has a negative size, {box[2]:g} x {box[3]:g}")
         corners = geometry.corners(torch.tensor(box, dtype=torch.float64))
-        return cls(corners.flatten().tolist(), name, doubtful)
+        return cls(corners.flatten().tolist(), name, doubtful, turn)
+
+    def share_inside(self, points: np.ndarray) -> float:
+        """Of the marked points (K, 2), those within the box's bounds, give or take a tenth."""
+        corners = np.reshape(self.corners, (4, 2))
+        offsets = abs(points[~np.isnan(points[:, 0])] - corners.mean(0))
+        return float((offsets <= 0.6 * np.ptp(corners, axis=0)).all(1).sum() / max(len(offsets), 1))
 
 
 Labelled = tuple[Path, list[Label]]
 
 
-def marked_keypoints(values: Sequence[float]) -> np.ndarray:
-    """(21, 2) from x, y or x, y, visibility. Both formats write a missing point as zeros."""
-    table = np.array(values).reshape(LANDMARKS, -1)
-    marked = table[:, 2:] > 0 if table.shape[1] == 3 else table.any(axis=1, keepdims=True)
-    return np.where(marked, table[:, :2], np.nan)
-
-
 def to_samples(
-    images: Sequence[Labelled], source: Path, classes: Sequence[str] | None, direction: bool
+    images: Sequence[Labelled], source: Path, classes: Sequence[str] | None, direction: bool | None
 ) -> list[Sample]:
-    hand_names = _hand_classes({x.name for _, labels in images for x in labels}, classes, source)
+    used = {x.name for _, labels in images for x in labels}
+    declared = set().union(*{x.declared for _, labels in images for x in labels})
+    hand_names = hand_classes(used, declared, classes, source)
     kept = [[x for x in labels if x.name in hand_names] for _, labels in images]
     labels = [label for group in kept for label in group]
 
     corners = torch.tensor([x.corners for x in labels], dtype=torch.float64).reshape(-1, 4, 2)
     turned = geometry.from_corners(corners)
     boxes, bounds = turned.numpy().copy(), geometry.tight_bounds(turned).numpy()
-    directed = np.array([x.rotated for x in labels], bool)
-    # Tools write plain boxes in rotated formats too. Real hands never all point exactly one way.
-    angles = boxes[directed, 4]
-    if not direction or not angles.size or (np.ptp(angles) < 1e-6 and angles[0] % 90 < 1e-6):
-        directed[:] = False
+    turns = np.array([x.turn for x in labels], int)
+    directed = directed_boxes(boxes, corners.numpy(), turns, direction, source)
     upright = ~directed
     boxes[upright, 2:4] = bounds[upright, 2:] - bounds[upright, :2]
     boxes[upright, 4] = 0
     bounds[directed] = np.nan
     doubtful = np.array([x.doubtful for x in labels], bool) | (boxes[:, 2:4].min(axis=1) < 1e-6)
 
-    knuckle_angle = np.array([x.knuckle_angle if direction else np.nan for x in labels], float)
-    for i, label in enumerate(labels):
-        if direction and label.landmarks is not None and not (doubtful[i] or label.rotated):
+    knuckle_angle = np.full(len(labels), np.nan)
+    for i, label in enumerate(labels if direction is not False else ()):
+        knuckle_angle[i] = label.knuckle_angle
+        if label.landmarks is not None and not (doubtful[i] or directed[i]):
             dx, dy = label.landmarks[MIDDLE_KNUCKLE] - label.landmarks[WRIST]
             if math.hypot(dx, dy) > 0:
                 knuckle_angle[i] = math.degrees(math.atan2(dx, -dy))
@@ -120,7 +116,7 @@ def to_samples(
     details = {
         n: np.full((len(labels), *s), np.nan, np.float32) for n, s in LANDMARK_SHAPES.items()
     }
-    details["right"][:] = [_right_by_name(label.name) for label in labels]
+    details["right"][:] = [right_by_name(label.name) for label in labels]
     for name, values in details.items():
         for index, label in enumerate(labels):
             if (value := getattr(label, name)) is not None:
@@ -132,14 +128,6 @@ def to_samples(
     ]
 
 
-@lru_cache(maxsize=256)
-def _right_by_name(name: str) -> float:
-    """Only a name such as "left_hand" gives a side: "point_left" and "R" are gestures."""
-    match = _NAMED_SIDE.fullmatch(re.sub(r"[\W_]", "", name.lower()))
-    side = match and next(filter(None, match.groups()))
-    return float(side[0] == "r") if side else math.nan
-
-
 def _turned_to_fit(upright: np.ndarray, keypoints: np.ndarray, degrees: float) -> np.ndarray:
     """The box at `degrees`, shaped like the keypoints, whose tight bounds have the label's area."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
@@ -149,23 +137,3 @@ def _turned_to_fit(upright: np.ndarray, keypoints: np.ndarray, degrees: float) -
     bounds_area = math.hypot(width * cos, height * sin) * math.hypot(width * sin, height * cos)
     scale = math.sqrt(upright[2] * upright[3] / bounds_area)
     return np.array([*upright[:2], width * scale, height * scale, degrees])
-
-
-def _hand_classes(used: set[str], asked: Sequence[str] | None, source: Path) -> set[str]:
-    listing = ", ".join(sorted(used))
-    if asked is not None:
-        if not used & set(asked):
-            raise DatasetError(f"{source} has no class {', '.join(asked)}; it has: {listing}")
-        return set(asked)
-    folded = {name: unicodedata.normalize("NFKC", name).lower().strip() for name in used}
-    if hands := {name for name in used if _PLAIN_HAND.fullmatch(folded[name])}:
-        hands |= {name for name in used if _MENTIONS_HAND.search(folded[name])}
-    elif _GENERAL_CLASSES.intersection(folded.values()):
-        raise DatasetError(f"{source}: say with --classes which of these are hands: {listing}")
-    else:
-        hands = used  # gestures, letters or plain numbers
-    if len(used) > 1:
-        logger.info(
-            "%s: of the classes %s, hands are %s", source, listing, ", ".join(sorted(hands))
-        )
-    return hands

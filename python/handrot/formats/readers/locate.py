@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from urllib.parse import unquote
 
 from handrot.formats.text import to_number
 from handrot.images import find_images, image_size
@@ -18,9 +19,15 @@ _LABEL_FOLDERS = {"annotations", "labels"}
 
 
 def check_stated_size(path: Path, width: Any, height: Any) -> None:
-    """Labels that were drawn on a resized or unrotated copy would land in the wrong places."""
+    """Labels that were drawn on a resized or unrotated copy would land in the wrong places.
+
+    One pixel of difference is a tool's rounding.
+    """
     stated = to_number(width or 0), to_number(height or 0)
-    if all(stated) and stated != (actual := image_size(path)):
+    if not all(stated):
+        return
+    actual = image_size(path)
+    if max(abs(stated[0] - actual[0]), abs(stated[1] - actual[1])) > 1:
         raise ValueError(
             f"the labels are for {stated[0]:g}x{stated[1]:g} pixels, "
             f"but {path} is {actual[0]}x{actual[1]}"
@@ -64,7 +71,8 @@ class ImageLocator:
     def _index(self) -> NameIndex[Path]:
         return NameIndex((image, image) for image in find_images(self.root))
 
-    def __call__(self, name: str) -> Path:
+    def __call__(self, name: str, *other_names: str) -> Path:
+        """The image with this name, or failing that with its %-escapes undone or another name."""
         if not name_parts(name):
             raise ValueError("the image's name is empty")
         for folder in (self.root, self.root / "images"):
@@ -77,6 +85,10 @@ class ImageLocator:
             found = [path for path in found if path.parent.name in self.label_file.stem] or found
         if len(found) == 1:
             return found[0]
+        if not found and "%" in name and (plain := unquote(name, errors="surrogateescape")) != name:
+            other_names = (plain, *other_names)
+        if not found and other_names:
+            return self(*other_names)
         if "\ufffd" in name:
             raise ValueError(f"the name {name!r} is not UTF-8; save the file as UTF-8")
         problem = f"could be {found[0]} or {found[1]}" if found else f"is not under {self.root}"

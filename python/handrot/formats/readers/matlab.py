@@ -38,7 +38,7 @@ def read_egohands(path: Path) -> Iterator[Labelled]:
             for name in ("myleft", "myright", "yourleft", "yourright"):
                 outline = np.array(to_numbers(np.ravel(getattr(frame, name)))).reshape(-1, 2) - 0.5
                 if len(outline):
-                    labels.append(Label.upright([*outline.min(0), *outline.max(0)], name))
+                    labels.append(Label.around(outline, name))
         yield image, labels
 
 

@@ -6,19 +6,25 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from handrot.formats.readers.labels import Label, Labelled
-from handrot.formats.readers.locate import ImageLocator, check_stated_size, image_size
-from handrot.formats.sample import DatasetError
-from handrot.formats.text import located, read_text, to_numbers
-from handrot.images import IMAGE_SUFFIXES
+import numpy as np
 
+from handrot.formats.readers.directions import Turn
+from handrot.formats.readers.labels import SIDES, Label, Labelled
+from handrot.formats.readers.locate import ImageLocator, check_stated_size
+from handrot.formats.sample import DatasetError
+from handrot.formats.text import located, read_text, to_number, to_numbers
+from handrot.images import IMAGE_SUFFIXES, image_size
+from handrot.skeleton import LANDMARKS
+
+_POINTS = [f"landmarks{point}{axis}" for point in range(LANDMARKS) for axis in (0, 1)]
 _SPELLINGS = {
     "image": "filename image file imagename imagepath filepath path img imageid name",
     "class": "class label classname labelname category",
-    "doubtful": "doubtful difficult ignore iscrowd",
+    "doubtful": "doubtful difficult ignore iscrowd isgroupof",
     "xmin": "xmin x1 left",
     "ymin": "ymin y1 top",
     "xmax": "xmax x2 right",
@@ -32,13 +38,18 @@ _SPELLINGS = {
     "angle": "angle",
     "image width": "imagewidth imgwidth width",
     "image height": "imageheight imgheight height",
+    "knuckle angle": "knuckleangle",
+    "side": "side",
+    **{name: name for name in _POINTS},
 }
 _TURNED = ("cx", "cy", "w", "h", "angle")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CENTERED = ("cx", "cy", "w", "h")
 _BOX_FORMS = (_TURNED, _CORNERS, _CENTERED, ("x", "y", "w", "h"))
 _HEADERLESS = {name: i for i, name in enumerate(("image", *_CORNERS, "class"))}
-_FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+_FLAGS = dict.fromkeys(("", "0", "-1", "false", "no"), False) | dict.fromkeys(
+    ("1", "true", "yes"), True
+)
 
 Row = tuple[int, list[str]]
 
@@ -59,7 +70,7 @@ def read_table(path: Path, images: Path | None) -> list[Labelled]:
                 check_stated_size(image, row["image width"], row["image height"])
             labels = by_image.setdefault(image, [])
             if any(row[name] for name in form):
-                labels.append(_label(row, form, image))
+                labels.append(_with_landmarks(_label(row, form, image), row))
     return list(by_image.items())
 
 
@@ -84,12 +95,20 @@ def _label(row: dict[str, str], form: tuple[str, ...], image: Path) -> Label:
     if flag not in _FLAGS:
         raise ValueError(f"expected 0 or 1 to mark a doubtful box, got {flag!r}")
     if form == _TURNED:
-        return Label.turned([a, b, c, d, *angle], name, _FLAGS[flag])
+        turn = Turn.STATED if "knuckle angle" in row else Turn.IMPLIED  # handrot's own export
+        return Label.turned([a, b, c, d, *angle], name, _FLAGS[flag], turn)
     if form == _CENTERED:
         a, b = a - c / 2, b - d / 2
     return Label.upright(
         [a, b, c, d] if form == _CORNERS else [a, b, a + c, b + d], name, _FLAGS[flag]
     )
+
+
+def _with_landmarks(label: Label, row: dict[str, str]) -> Label:
+    landmarks = None
+    if any(cells := [row.get(name) for name in _POINTS]):
+        landmarks = np.reshape([to_number(cell) if cell else np.nan for cell in cells], (-1, 2))
+    return replace(label, landmarks=landmarks, right=SIDES.get(row.get("side", "").lower()))
 
 
 def _find_table(path: Path) -> tuple[dict[str, int], Iterator[Row]]:
