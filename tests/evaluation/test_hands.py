@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 
 from handrot import Hands
+from handrot.cli import main
 from handrot.evaluation import Curve, evaluate, saved_detections
 from handrot.formats import DatasetError, Result, Sample, read_dataset
 
@@ -73,13 +75,24 @@ def test_keypoint_directions_meet_the_knuckle_angle():
     assert report.angle_errors.tolist() == [4]
 
 
+def test_without_a_knuckle_angle_keypoint_directions_meet_the_angle():
+    sample = replace(Sample.from_boxes("a", [OTHER]), knuckle_angle=np.array([0.0]))
+    report = evaluate([sample], [found((*OTHER[:4], 15), knuckle_angle=[np.nan])])
+    assert report.angle_errors.tolist() == [15]
+
+
+def test_a_hand_with_no_side_is_not_a_left_hand():
+    sample = replace(Sample.from_boxes("a", [BIG, OTHER]), right=np.zeros(2))
+    assert evaluate([sample], [found(BIG, OTHER, side=["left", ""])]).figures()["side"] == 50
+
+
 def test_the_plot_takes_any_title(tmp_path):
     evaluate([Sample.from_boxes("a", [BIG])], [found(BIG)]).plot(tmp_path / "pr.png", r"$\bad{$")
     assert np.ptp(np.asarray(Image.open(tmp_path / "pr.png"))) == 255
 
 
-def save(path, results):
-    lines = [json.dumps(Result(name, 9, 9, hands).to_record()) for name, hands in results.items()]
+def save(path, results, size=(0, 0)):
+    lines = [json.dumps(Result(name, *size, own).to_record()) for name, own in results.items()]
     path.write_text("\n".join(lines))
     return path
 
@@ -91,6 +104,46 @@ def test_saved_results_follow_a_moved_dataset(tmp_path):
     del results["old/a/1.jpg"]
     with pytest.raises(DatasetError, match="no line for 1 of the 3 images"):
         saved_detections(save(tmp_path / "r", results), samples)
+
+
+def labelled_picture(root, xyxy):
+    Image.new("RGB", (400, 300)).save(root / "a.jpg")
+    (root / "a.csv").write_text("image,xmin,ymin,xmax,ymax\na.jpg," + ",".join(map(str, xyxy)))
+    return read_dataset(root / "a.csv")
+
+
+@pytest.mark.parametrize("size", [(400, 300), (133, 100), (1600, 1200)])
+def test_saved_results_are_scaled_to_the_labelled_picture(tmp_path, size):
+    samples, scale = labelled_picture(tmp_path, [280, 70, 320, 130]), size[1] / 300
+    hands = found(np.multiply(OTHER, scale), landmarks=np.full((1, 21, 2), 200 * scale))
+    (saved,) = saved_detections(save(tmp_path / "r", {"a.jpg": hands}, size), samples)
+    np.testing.assert_allclose(saved.boxes, [OTHER], rtol=0.01)
+    np.testing.assert_allclose(saved.landmarks, 200, rtol=0.01)
+
+
+def test_results_for_a_picture_of_another_shape_are_refused(tmp_path):
+    samples = labelled_picture(tmp_path, [280, 70, 320, 130])
+    with pytest.raises(DatasetError, match=r"for 300x400 pixels, but .* is 400x300"):
+        saved_detections(save(tmp_path / "r", {"a.jpg": found(OTHER)}, (300, 400)), samples)
+
+
+@pytest.mark.parametrize("size", [(400, 300), (0, 0)])
+@pytest.mark.parametrize("bottom", [300, 350])
+def test_only_the_part_of_a_hand_inside_the_picture_is_compared(tmp_path, size, bottom):
+    samples = labelled_picture(tmp_path, [80, 270, 120, bottom])
+    path = save(tmp_path / "r", {"a.jpg": found((100, 310, 40, 80, 0))}, size)
+    assert evaluate(samples, saved_detections(path, samples)).figures()["ap"] == 100
+
+
+def test_a_200_megapixel_photo_is_scored(tmp_path, capsys):
+    Image.new("L", (8, 8)).save(tmp_path / "a.jpg")
+    jpeg = (tmp_path / "a.jpg").read_bytes()
+    at = jpeg.index(b"\xff\xc0") + 5  # the header's height and width
+    (tmp_path / "a.jpg").write_bytes(jpeg[:at] + struct.pack(">HH", 12240, 16320) + jpeg[at + 4 :])
+    (tmp_path / "a.txt").write_text("0 0.5 0.5 0.1 0.1")
+    path = save(tmp_path / "r", {"a.jpg": found((8160, 6120, 1632, 1224, 0))}, (16320, 12240))
+    assert main(["eval", str(tmp_path), "--results", str(path), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["ap"] == 100
 
 
 def test_agrees_with_the_independent_scorer(shared_data, tmp_path):

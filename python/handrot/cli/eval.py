@@ -46,7 +46,9 @@ _COLUMNS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "dataset", type=Path, help="Oxford, DOTA, YOLO, COCO, EgoHands or CSV: a folder or a file"
+        "dataset",
+        type=Path,
+        help="a folder or a file: COCO, YOLO, VOC, Label Studio, DOTA, Oxford, EgoHands or CSV",
     )
     parser.add_argument(
         "--results",
@@ -59,7 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier plot")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    parser.add_argument("--split", default="val", help="of a YOLO data.yaml (%(default)s)")
+    parser.add_argument(
+        "--split", default="val", help="of a YOLO data.yaml or of Pascal VOC (%(default)s)"
+    )
     add_dataset_options(parser)
     add_detector_options(
         parser,

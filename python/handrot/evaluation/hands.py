@@ -139,7 +139,13 @@ def _overlaps(
     found = torch.tensor(hands.boxes, dtype=torch.float64)
     ours = np.where(upright[:, None], hands.tight_xyxy[:, None], geometry.envelope(found)[:, None])
     envelopes = geometry.envelope(torch.tensor(sample.boxes, dtype=torch.float64))
-    theirs = np.where(upright[:, None], sample.upright_xyxy, envelopes)
+    # `tight_xyxy` ends at the picture's edge, so the label that it meets does too.
+    visible = (
+        sample.upright_xyxy.clip(0, hands.image_size * 2)
+        if hands.image_size
+        else sample.upright_xyxy
+    )
+    theirs = np.where(upright[:, None], visible, envelopes)
     ours, theirs = (xyxy + np.array([-pad, -pad, pad, pad]) for xyxy in (ours, theirs))
     common = _area(np.maximum(ours, theirs)[..., :2], np.minimum(ours, theirs)[..., 2:])
     our_area = np.maximum(_area(ours[..., :2], ours[..., 2:]), 1e-12)
@@ -162,8 +168,9 @@ def _match(iou: np.ndarray) -> np.ndarray:
 
 
 def _angle_errors(hands: Hands, sample: Sample, labels: np.ndarray) -> np.ndarray:
-    """A direction that comes from keypoints is compared with `knuckle_angle`."""
+    """A direction that comes from keypoints is compared with `knuckle_angle`, if there is one."""
     from_keypoints = sample.knuckle_angle[labels] == sample.boxes[labels, 4]
+    from_keypoints &= ~np.isnan(hands.knuckle_angle)
     difference = (
         np.where(from_keypoints, hands.knuckle_angle, hands.angle) - sample.boxes[labels, 4]
     )
@@ -181,4 +188,5 @@ def _correct_sides(
     hand_of_label[labels_by_box[paired]] = paired
     hand_of_label[has_landmarks(sample)] = by_landmarks.hands
     counted = (hand_of_label >= 0) & ~np.isnan(sample.right)
-    return (right[hand_of_label[counted]] >= 0.5) == (sample.right[counted] >= 0.5)
+    named = right[hand_of_label[counted]]  # NaN, for a hand with no side, is wrong either way
+    return np.where(sample.right[counted] >= 0.5, named >= 0.5, named < 0.5)
