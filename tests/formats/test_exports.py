@@ -1,17 +1,24 @@
 """Each export is read back by the library that people read it with."""
 
 import csv
+import json
+import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
 import supervision
 import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.transforms.v2 import functional as transforms
 
-from formats.dataset_files import HEIGHT, WIDTH, blank_image, corners_of
+from formats.dataset_files import HEIGHT, WIDTH, blank_image, corners_of, write
 from handrot import Hands
+from handrot.cli import main
 from handrot.formats import Result, export, read_dataset
 
 BOXES = [(60, 50, 20, 50, 30), (140, 45, 24, 36, -110)]
@@ -59,13 +66,105 @@ def test_supervision_reads_yolo_obb(results, tmp_path):
     assert len(dataset.annotations[str(out / "images/b.jpg")]) == 0
 
 
-def test_yolo_corners_stay_in_the_frame_and_keep_the_angle(tmp_path):
+def test_a_yolo_obb_box_at_the_edge_stays_whole(tmp_path):
     at_the_edge = Hands.from_boxes([(10, 85, 30, 50, 30)], [0.9])
     image = blank_image(tmp_path / "images/a.jpg")
     export([result(image, at_the_edge)], "yolo-obb", tmp_path, copy_images=True)
-    fractions = np.loadtxt(tmp_path / "labels/a.txt")[1:]
-    assert fractions.min() >= 0 and fractions.max() <= 1
-    assert read_dataset(tmp_path)[0].boxes[0, 4] == pytest.approx(30, abs=0.01)
+    np.testing.assert_allclose(read_dataset(tmp_path)[0].boxes, at_the_edge.boxes, atol=0.01)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@example((100, 50, 400, 400, 45))
+@given(
+    st.tuples(*(st.floats(*r) for r in [(-30, 230), (-30, 130), (5, 300), (5, 300), (-180, 180)]))
+)
+def test_yolo_obb_covers_the_hand_within_the_limits_of_ultralytics(tmp_path_factory, box):
+    out = tmp_path_factory.mktemp("out")
+    export([result("a.jpg", Hands.from_boxes([box], [0.9]))], "yolo-obb", out)
+    fractions = np.array((out / "labels/a.txt").read_text().split()[1:], float).reshape(-1, 2)
+    uncovered = shapely.Polygon(corners_of(box)) & shapely.box(0, 0, WIDTH, HEIGHT)
+    if len(fractions):
+        xywh = np.array([(fractions.min(0) + fractions.max(0)) / 2, np.ptp(fractions, axis=0)])
+        assert xywh.min() >= -0.01 and xywh.max() <= 1.01
+        uncovered -= shapely.Polygon(fractions * (WIDTH, HEIGHT)).buffer(0.01)
+    assert uncovered.area < 1e-3
+
+
+def test_supervision_reads_plain_yolo_cut_at_the_edge(tmp_path):
+    hands = Hands.from_boxes([BOXES[0], (5, 90, 30, 50, 0), (-50, 50, 20, 20, 0)], [0.9] * 3)
+    image = blank_image(tmp_path / "images/a.jpg")
+    export([result(image, hands)], "yolo", tmp_path)
+    dataset = supervision.DetectionDataset.from_yolo(
+        *(str(tmp_path / name) for name in ("images", "labels", "data.yaml"))
+    )
+    expected = [HANDS.tight_xyxy[0], [0, 65, 20, 100]]
+    np.testing.assert_allclose(dataset.annotations[str(image)].xyxy, expected, atol=0.01)
+
+
+def ground_truth(path, categories):
+    """The `results` at twice their size, under ids of its own."""
+    bounds = 2 * HANDS.tight_xyxy.astype(float)
+    size = {"width": 2 * WIDTH, "height": 2 * HEIGHT}
+    content = {
+        "info": {},
+        "images": [{"id": i, "file_name": f"{n}.jpg", **size} for i, n in [(3, "b"), (42, "a")]],
+        "categories": [{"id": i, "name": name} for i, name in categories.items()],
+        "annotations": [
+            {"id": i, "image_id": 42, "category_id": 7, "iscrowd": 0, "area": 1, "bbox": bbox}
+            for i, bbox in enumerate(([x, y, r - x, b - y] for x, y, r, b in bounds), 1)
+        ],
+    }
+    return write(path, json.dumps(content))
+
+
+def test_pycocotools_scores_coco_results_against_any_annotations(results, tmp_path):
+    truth = ground_truth(tmp_path / "truth.json", {1: "person", 7: "hand"})
+    lines = write(tmp_path / "r.jsonl", "\n".join(json.dumps(r.to_record()) for r in results))
+    command = ["convert", str(lines), "--to", "coco-results", "-o", str(tmp_path / "r.json")]
+    assert main(command) == 1
+    assert main([*command, "--annotations", str(truth)]) == 0
+    coco = COCO(truth)
+    scorer = COCOeval(coco, coco.loadRes(str(tmp_path / "r.json")), "bbox")
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1)
+    with pytest.raises(FileExistsError, match="is the annotations file"):
+        export(results, "coco-results", truth, annotations=truth, overwrite=True)
+
+
+def test_coco_results_choose_a_category_by_side(results, tmp_path):
+    truth = ground_truth(tmp_path / "truth.json", {7: "left_hand", 8: "right_hand"})
+    with pytest.raises(ValueError, match="no sides"):
+        export(results, "coco-results", tmp_path / "r.json", annotations=truth)
+    results[0] = replace(results[0], hands=replace(HANDS, side=["right", "left"]))
+    export(results, "coco-results", tmp_path / "r.json", annotations=truth)
+    assert [row["category_id"] for row in json.loads((tmp_path / "r.json").read_text())] == [8, 7]
+
+
+@pytest.mark.parametrize("format", ["coco", "csv", "dota", "yolo", "yolo-obb"])
+def test_convert_keeps_doubt_and_invents_no_knuckle_angle(tmp_path, format, caplog):
+    hands = [{"center": box[:2], "size": box[2:4], "angle": box[4]} for box in BOXES]
+    hands[0]["doubtful"] = True
+    line = {"image": str(blank_image(tmp_path / "images/a.jpg")), "hands": hands}
+    lines = write(tmp_path / "a.jsonl", json.dumps(line | {"width": WIDTH, "height": HEIGHT}))
+    out = tmp_path / {"coco": "a.json", "csv": "a.csv"}.get(format, "")
+    assert main(["convert", str(lines), "--to", format, "-o", str(out)]) == 0
+    (sample,) = read_dataset(out)
+    assert sample.doubtful.tolist() == ([False] if "yolo" in format else [True, False])
+    assert ("doubtful boxes left out" in caplog.text) == ("yolo" in format)
+    if format == "coco":
+        assert "knuckle_angle" not in out.read_text()
+    if format == "csv":
+        assert {row["knuckle_angle"] for row in csv.DictReader(out.read_text().split())} == {""}
+
+
+def test_a_file_name_that_is_not_utf8_is_escaped_in_csv(tmp_path):
+    try:
+        image = blank_image(tmp_path / os.fsdecode(b"caf\xe9 %41.jpg"))
+    except (OSError, UnicodeError):
+        pytest.skip("this file system takes only Unicode names")
+    export([result(image)], "csv", tmp_path / "a.csv")
+    assert "caf%E9 %2541.jpg" in (tmp_path / "a.csv").read_text("utf-8")
+    assert read_dataset(tmp_path / "a.csv")[0].image == image
 
 
 def test_dota_lists_corners_from_the_fingertips(results, tmp_path):

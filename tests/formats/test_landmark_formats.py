@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from handrot import Hands
 from handrot.cli import main
@@ -49,6 +50,22 @@ def test_pycocotools_reads_the_keypoints(result, tmp_path):
     assert [row["num_keypoints"] for row in coco.anns.values()] == [21] * 3
 
 
+def test_pycocotools_scores_the_keypoints_of_coco_results(result, tmp_path):
+    export([result], "coco", tmp_path / "coco.json")
+    export([result], "coco-results", tmp_path / "found.json", annotations=tmp_path / "coco.json")
+    coco = COCO(tmp_path / "coco.json")
+    scorer = COCOeval(coco, coco.loadRes(str(tmp_path / "found.json")), "keypoints")
+    scorer.params.kpt_oks_sigmas = np.full(21, 0.02)
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1)
+
+
+def test_a_pose_export_does_not_keep_a_description_without_keypoints(result, tmp_path):
+    export([result], "yolo", tmp_path / "yolo", copy_images=True)
+    export([result], "yolo-pose", tmp_path / "yolo", overwrite=True)
+    assert read_dataset(tmp_path / "yolo")[0].right.tolist() == [0, 1, 0]
+
+
 def test_a_pose_export_needs_landmarks(result, tmp_path):
     bare = replace(result, hands=Hands.from_boxes(result.hands.boxes, result.hands.score))
     with pytest.raises(ValueError, match="needs landmarks"):
@@ -59,7 +76,9 @@ def test_csv_has_a_column_for_each_number(result, tmp_path):
     export([result], "csv", tmp_path / "hands.csv")
     row = next(csv.DictReader((tmp_path / "hands.csv").read_text().splitlines()))
     assert float(row["landmarks_8_1"]) == pytest.approx(result.hands.landmarks[0, 8, 1], abs=0.01)
-    assert row["side"] == "left" and len(read_dataset(tmp_path / "hands.csv")[0].boxes) == 3
+    (sample,) = read_dataset(tmp_path / "hands.csv")
+    np.testing.assert_allclose(sample.landmarks, result.hands.landmarks, atol=0.01)
+    assert row["side"] == "left" and sample.right.tolist() == [0, 1, 0]
 
 
 def test_supervision_draws_the_keypoints(result, scene):

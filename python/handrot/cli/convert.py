@@ -14,7 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         required=True,
         type=Path,
-        help="a file for coco and csv, a folder for the others",
+        help="a file for coco, coco-results and csv, a folder for the others",
+    )
+    parser.add_argument(
+        "--annotations",
+        type=Path,
+        metavar="FILE.json",
+        help="for coco-results: the COCO file that they will be scored against",
     )
     parser.add_argument("--threshold", type=float, default=0, help="lowest score kept")
     parser.add_argument(
@@ -32,5 +38,12 @@ def run(args: argparse.Namespace) -> int:
         Result(r.image, r.width, r.height, r.hands[r.hands.score >= args.threshold])
         for r in read_results(args.results)
     )
-    export(results, args.to, args.output, copy_images=args.copy_images, overwrite=args.overwrite)
+    export(
+        results,
+        args.to,
+        args.output,
+        copy_images=args.copy_images,
+        overwrite=args.overwrite,
+        annotations=args.annotations,
+    )
     return 0
