@@ -1,22 +1,30 @@
 """detect, convert and eval, with the real detector."""
 
 import json
+import lzma
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from gpu.devices import CUDA_DEVICES
+from gpu.stand_in import cuda_detector_on_host
 from handrot import Detector
 from handrot.cli import main
 from handrot.demo import draw_scene
 from handrot.formats import read_results
+from handrot.networks import SHIPPED_MODEL
+from handrot.pipeline.cuda import CudaRunner
 from handrot.video import VideoReader, VideoWriter
 
 BOXES = [(90, 110, 70, 100, -25), (230, 120, 66, 96, 50)]
+RELEASED = Path(__file__).parents[1] / "released"
 FAST = ("--model", "fast", "--threads", "2")
 
 
@@ -71,6 +79,73 @@ def test_a_video_is_tracked_drawn_and_exported(scene):
     assert main(["convert", "out.jsonl", "--to", "dota", "-o", "set", "--copy-images"]) == 0
     assert Image.open("set/images/clip.mkv_000004.jpg").size == (320, 240)
     assert len(Path("set/labelTxt/clip.mkv_000004.txt").read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("command", "other", "difference"),
+    [
+        (["detect"], ["--model", "balanced"], "--model was fast"),
+        (["detect"], ["--no-landmarks"], "--landmarks was sha256"),
+        (["detect", "--crops", "crops"], ["--crop-size", "64"], "--crop-size was 224, now 64"),
+        (["label"], ["--sure", "0.99"], "--sure was"),
+    ],
+)
+def test_resume_refuses_other_options(command, other, difference, capsys):
+    command = [*command, "photos", "-o", "out.jsonl", "--resume", *FAST]
+    assert main(command) == main([*command, "--threads", "1"]) == 0
+    assert main([*command, *other]) == 1
+    assert difference in capsys.readouterr().err
+    assert len(list(read_results("out.jsonl"))) == 1
+
+
+def test_resume_knows_a_model_by_its_content(capsys):
+    command = ["detect", "photos", "-o", "out.jsonl", "--resume", "--no-landmarks", "--model"]
+    shutil.copy(SHIPPED_MODEL, "mine")
+    assert main([*command, "balanced"]) == main([*command, "mine"]) == 0
+    Path("mine").write_bytes(
+        lzma.decompress((RELEASED / "hand-model-1.safetensors.xz").read_bytes())
+    )
+    assert main([*command, "mine"]) == 1
+    assert "--model was balanced (sha256:" in capsys.readouterr().err
+
+
+def test_hog_detect_refuses_other_options_and_another_commands_file(capsys):
+    output = ["photos", "-o", "out.jsonl", "--resume"]
+    command = ["hog", "detect", str(RELEASED / "hog-model-1.safetensors"), *output]
+    assert main(command) == main(command) == 0
+    assert main([*command, "--dense"]) == main(["detect", *output]) == 1
+    errors = capsys.readouterr().err
+    assert "--dense was off, now on" in errors
+    assert "command was hog detect, now detect." in errors
+
+
+def test_a_released_results_file_resumes():
+    shutil.copy(RELEASED / "scene.png", "scene.png")
+    earlier = (RELEASED / "results.jsonl").read_text()
+    Path("out.jsonl").write_text(earlier)
+    assert main(["detect", "scene.png", "photos", "-o", "out.jsonl", "--resume", *FAST]) == 0
+    added = Path("out.jsonl").read_text().removeprefix(earlier)
+    assert json.loads(added)["image"] == "photos/scene.png"
+
+
+@pytest.mark.parametrize("cuda", CUDA_DEVICES)
+def test_a_gpu_takes_the_images_in_batches(cuda, monkeypatch):
+    def propose(self, batch, real=CudaRunner.propose):
+        batch_sizes.append(len(batch.images))
+        return real(self, batch)
+
+    batch_sizes, names = [], ["a.png", "c.png", "d.png"]
+    monkeypatch.setattr(CudaRunner, "propose", propose)
+    for x, name in zip((50, 80, 110), names, strict=True):
+        Image.fromarray(draw_scene([(x, 60, 40, 58, 20)], (160, 120))).save(name)
+    Path("b.png").touch()
+    options = ["-o", "out.jsonl", "--device", "cuda", "--no-landmarks", *FAST]
+    with cuda_detector_on_host() if cuda == "host" else nullcontext():
+        assert main(["detect", *sorted([*names, "b.png"]), *options]) == 1
+    results = list(read_results("out.jsonl"))
+    assert batch_sizes == [3]
+    assert [result.image for result in results] == names
+    assert [r.hands.center[0, 0] for r in results] == pytest.approx([50, 80, 110], abs=6)
 
 
 def test_a_killed_run_resumes():

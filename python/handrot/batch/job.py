@@ -1,5 +1,6 @@
 """One run of a detector over many sources."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -20,12 +21,12 @@ from handrot.images import IMAGE_SUFFIXES
 from handrot.parallel import usable_cores
 from handrot.video import VIDEO_SUFFIXES
 
-# What one bad file can raise. Anything else is a fault of ours, and ends the run.
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass
 class Job:
-    """Runs a finder over images, folders, videos and camera indices."""
+    """Runs a finder over images, folders, videos, URLs of streams and camera indices."""
 
     paths: Sequence[str]
     output: Path | None = None
@@ -62,13 +63,14 @@ class Job:
 
         finder_with = cache(build_finder)
         # A wrong model or option must stop the run before an earlier result is replaced.
-        finder_with(self._threads_each(next(_groups(sources))))
+        settings = finder_with(self._threads_each(next(_groups(sources)))).settings
+        settings = {**settings, "--draw": bool(self.draw), "--crops": bool(self.crops)}
         with ExitStack() as stack:
             # OpenCV's own pool would compete with the cores that are already busy.
             stack.callback(cv2.setNumThreads, cv2.getNumThreads())
             cv2.setNumThreads(1)
             self._window = stack.enter_context(closing(Window())) if self.show else None
-            self._results = ResultFile(self.output, self.resume, self.overwrite)
+            self._results = ResultFile(self.output, settings, self.resume, self.overwrite)
             stack.callback(self._results.close)
             done = self._results.done
             waiting = [s for s in sources if s.kind != "image" or s.location not in done]
@@ -85,9 +87,7 @@ class Job:
     def _schedule(self, worker: Worker, group: list[Source]) -> Generator[Outcomes, None, None]:
         if group[0].kind != "image":
             return run_videos(partial(self._run_video, worker), group, self._at_once(group))
-        # A forked worker that kept the results file open would keep it locked.
-        after_fork = self._results.close if self.may_fork else None
-        return run_images(worker, group, self._at_once(group), after_fork)
+        return run_images(worker, group, self._at_once(group), self.may_fork)
 
     def _run_video(self, worker: Worker, source: Source) -> Outcomes:
         with self._progress.frame_bar(below=self._files) as bar:
@@ -98,14 +98,21 @@ class Job:
 
     def _write(self, source: Source, outcomes: Outcomes) -> bool:
         """Write and show one source's outcomes. False if the user has closed the window."""
+        has_lines = source.location in self._results.done
         with closing(outcomes):
             for outcome in outcomes:
+                if isinstance(outcome, OSError) and outcome.errno in _DISK_IS_FULL:
+                    raise OSError(
+                        f"the disk is full, so the run stops at {source.name}; "
+                        "make room, and continue with --resume"
+                    )
                 if isinstance(outcome, Exception):
-                    self._progress.report(outcome, source)
+                    self._progress.report(outcome, source, in_part=has_lines)
                     continue
                 self._results.write(outcome.record)
+                has_lines = True
                 if self._window and outcome.shown is not None:
-                    seconds = outcome.record["seconds"] if source.kind == "video" else None
+                    seconds = None if source.kind == "camera" else outcome.record.get("seconds")
                     self._window.show(outcome.shown, source.kind == "image", seconds)
                     if self._window.dismissed:
                         return False
@@ -114,7 +121,7 @@ class Job:
 
     def _at_once(self, group: Sequence[Source]) -> int:
         """Whole files in parallel scale better than threads within one picture."""
-        is_watched = group[0].kind == "camera" or (self.show and group[0].kind == "video")
+        is_watched = group[0].is_live or (self.show and group[0].kind == "video")
         return 1 if is_watched else min(self._cores, len(group))
 
     def _threads_each(self, group: Sequence[Source]) -> int:
@@ -127,8 +134,8 @@ class Job:
             raise ValueError(f"threads must be at least 1, got {self._cores}")
         if self.resume and self.output is None:
             raise ValueError("--resume needs the --output file to continue")
-        if self.resume and any(source.kind == "camera" for source in sources):
-            raise ValueError("a camera cannot be resumed")
+        if self.resume and any(source.is_live for source in sources):
+            raise ValueError("a camera or a stream cannot be resumed")
         if self.output is None:
             return
         if self.output.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
@@ -140,14 +147,12 @@ class Job:
         if self.output.is_file():
             output = self.output.stat()
             for source in sources:
-                if Path(source.name).exists() and os.path.samestat(
-                    Path(source.name).stat(), output
-                ):
+                if not source.is_live and os.path.samestat(Path(source.name).stat(), output):
                     raise FileExistsError(f"{self.output} is one of the inputs")
 
 
 def _groups(sources: Sequence[Source]) -> Iterator[list[Source]]:
     """The sources of each kind, so that a video between two photos does not leave cores idle."""
-    for kind in ("image", "video", "camera"):
+    for kind in ("image", "video", "stream", "camera"):
         if group := [source for source in sources if source.kind == kind]:
             yield group

@@ -1,7 +1,9 @@
 """Where drawings and crops go, so that none takes the place of an input or of another."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,8 @@ class OutputFolders:
         if draw is None and crops is None:
             return
         for source in sources:
-            self._inputs |= {source.location, str(Path(source.location).resolve())}
+            if not source.is_live:
+                self._inputs |= {source.location, os.path.realpath(source.location)}
         # Names that need no change claim theirs first. Some disks ignore letter case.
         taken: set[str] = set()
         for source in sorted(sources, key=lambda s: _drawing_name(s) != s.relative):
@@ -54,22 +57,33 @@ class OutputFolders:
     def save_drawing(self, source: Source, rgb: np.ndarray) -> None:
         write_image(self.cleared(self.drawing_path(source)), rgb)
 
-    def save_crops(self, source: Source, crops: np.ndarray, frame: int | None = None) -> None:
-        """Crop i is hand i of the result's line."""
-        stem = (
-            self._crop_stem(source) if frame is None else self._crop_stem(source) / f"{frame:06d}"
-        )
+    def save_crops(self, image: Source, crops: Mapping[int, np.ndarray]) -> None:
+        """Each by its hand's place in the result's line."""
         for index in itertools.count():
-            path = Path(f"{stem}_{index}.png")
-            if index < len(crops):
+            path = Path(f"{self._crop_stem(image)}_{index}.png")
+            if index in crops:
                 write_image(self.cleared(path), crops[index])
             elif path.exists():  # from an earlier run that found more hands
                 self.cleared(path)
             else:
                 return
 
+    def save_track_crops(self, video: Source, crops: Mapping[int, np.ndarray], frame: int) -> None:
+        """Each by its hand's track id."""
+        for track, crop in crops.items():
+            path = self._crop_stem(video) / f"track_{track}" / f"{frame:06d}.png"
+            write_image(self.cleared(path), crop)
+
+    def clear_track_crops(self, video: Source) -> None:
+        """An earlier run may have given the same id to another hand."""
+        for track in self._crop_stem(video).glob("track_[0-9]*"):
+            for path in list(track.glob(f"{'[0-9]' * 6}*.png")):
+                self.cleared(path)
+            with suppress(OSError):  # it holds something of the user's
+                track.rmdir()
+
     def cleared(self, path: Path) -> Path:
-        """Make way for a new file. Writing into an old one could follow a link to an input."""
+        """Make way for a new file. If that cannot be written, an old one must not pass for it."""
         self._refuse_input(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
@@ -92,7 +106,7 @@ def claim_folder(folder: Path, input_paths: Sequence[str]) -> None:
     looks_like_a_file = folder.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
     if not place.is_dir() and (place.exists() or looks_like_a_file):
         raise NotADirectoryError(f"--draw and --crops take a folder, got {folder}")
-    inputs = [Path(path).resolve() for path in input_paths if Path(path).is_dir()]
+    inputs = [Path(path).resolve() for path in input_paths if os.path.isdir(path)]  # noqa: PTH112
     if place in inputs:
         raise FileExistsError(f"{folder} is one of the inputs; choose another folder")
     if any(map(place.is_relative_to, inputs)) and not is_output_folder(place):

@@ -19,14 +19,11 @@ _function: Callable[[Any], Any]
 
 
 def map_forked(
-    function: Callable[[Item], Value],
-    items: Sequence[Item],
-    processes: int,
-    after_fork: Callable[[], None],
+    function: Callable[[Item], Value], items: Sequence[Item], processes: int
 ) -> Generator[Value, None, None]:
     """`map`, in order. The workers inherit `function`, so it need not be picklable."""
     fork = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(processes, fork, _start_worker, (function, after_fork))
+    pool = ProcessPoolExecutor(processes, fork, _start_worker, (function,))
     chunks = (items[i : i + _ITEMS_A_MESSAGE] for i in range(0, len(items), _ITEMS_A_MESSAGE))
     try:
         with closing(map_ahead(_run_chunk, chunks, pool, 4 * processes)) as results:
@@ -39,10 +36,9 @@ def map_forked(
         ) from None
 
 
-def _start_worker(function: Callable[[Any], Any], after_fork: Callable[[], None]) -> None:
+def _start_worker(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
-    after_fork()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

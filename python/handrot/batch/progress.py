@@ -20,12 +20,15 @@ class Progress:
         # A second bar moves the cursor, which a log cannot follow.
         return self._bar("frame", below.disable or sys.stderr.isatty(), leave=False)
 
-    def report(self, error: Exception, source: Source | None = None) -> None:
+    def report(self, error: Exception, source: Source | None = None, in_part: bool = False) -> None:
+        """`in_part` is for a video that has lines for some of its frames."""
         self.failures += 1
         message = str(error) or type(error).__name__
-        if source and source.name not in message:
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            message = f"{error.filename}: {error.strerror}"
+        if source and not message.startswith(source.name) and f" {source.name}" not in message:
             message = f"{source.name}: {message}"
-        tqdm.write(f"skipped {message}", file=sys.stderr)
+        tqdm.write(f"{'incomplete:' if in_part else 'skipped'} {message}", file=sys.stderr)
 
     def _bar(self, unit: str, wanted: bool, **options: object) -> tqdm:
         interval = 0.1 if sys.stderr.isatty() else 10

@@ -5,16 +5,22 @@ import json
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import IO
+from functools import partial
+from typing import IO, Any, TypeVar
+
+import numpy as np
 
 from handrot.batch.processes import map_forked
 from handrot.batch.sources import Source
 from handrot.batch.worker import FILE_ERRORS, Outcome, Worker
+from handrot.images import to_rgb
 from handrot.parallel import map_ahead
 
+Value = TypeVar("Value")
 Outcomes = Generator[Outcome | Exception, None, None]
 """What one source gives: an outcome for each image or frame, and last any error."""
 
@@ -22,23 +28,48 @@ _IMAGES_WORTH_A_FORK = 200
 
 
 def run_images(
-    worker: Worker, sources: Sequence[Source], threads: int, after_fork: Callable[[], None] | None
+    worker: Worker, sources: Sequence[Source], threads: int, may_fork: bool
 ) -> Generator[Outcomes, None, None]:
-    """Many images go to forked processes, unless `after_fork` is None."""
-
-    def attempt(source: Source) -> Outcome | Exception:
-        try:
-            return worker.image(source)
-        except FILE_ERRORS as error:
-            return error
-
+    """Many images go through the finder in batches if it has a way, or to forked processes."""
+    attempt = partial(_attempt, worker.image)
     is_worth_a_fork = threads > 1 and len(sources) >= _IMAGES_WORTH_A_FORK
-    if after_fork and is_worth_a_fork and sys.platform == "linux" and not worker.show:
-        outcomes = map_forked(attempt, sources, threads, after_fork)
+    if worker.show:
+        outcomes = map_ahead(attempt, sources, threads, threads)
+    elif worker.finder.find_many:
+        outcomes = _run_in_batches(worker, sources, threads)
+    elif may_fork and is_worth_a_fork and sys.platform == "linux":
+        outcomes = map_forked(attempt, sources, threads)
     else:
-        outcomes = map_ahead(attempt, sources, threads, threads * (1 if worker.show else 16))
+        outcomes = map_ahead(attempt, sources, threads, 16 * threads)
     with closing(outcomes):
         yield from map(_alone, outcomes)
+
+
+def _run_in_batches(worker: Worker, sources: Sequence[Source], threads: int) -> Outcomes:
+    """Threads decode before the finder, and draw and save after it."""
+    waiting: deque[tuple[Source, np.ndarray | Exception]] = deque()
+
+    def readable(pictures: Iterator[np.ndarray | Exception]) -> Iterator[np.ndarray]:
+        for source, rgb in zip(sources, pictures, strict=True):
+            waiting.append((source, rgb))
+            if not isinstance(rgb, Exception):
+                yield rgb
+
+    def in_turn(results: Iterator[Any]) -> Iterator[tuple[Source, np.ndarray | Exception, Any]]:
+        for found in results:
+            while isinstance(waiting[0][1], Exception):
+                yield *waiting.popleft(), None
+            yield *waiting.popleft(), found
+        yield from ((*unreadable, None) for unreadable in waiting)
+
+    def finish(item: tuple[Source, np.ndarray | Exception, Any]) -> Outcome | Exception:
+        return item[1] if isinstance(item[1], Exception) else _attempt(worker.finish_image, *item)
+
+    assert worker.finder.find_many is not None
+    names = (source.name for source in sources)
+    with closing(map_ahead(partial(_attempt, to_rgb), names, threads, 2 * threads)) as pictures:
+        results = worker.finder.find_many(readable(pictures))
+        yield from map_ahead(finish, in_turn(results), threads, 2 * threads)
 
 
 def run_videos(
@@ -65,6 +96,13 @@ def run_videos(
         stack.callback(pool.shutdown, cancel_futures=True)
         stack.callback(stopped.set)
         yield from pool.map(spool, sources)
+
+
+def _attempt(function: Callable[..., Value], *arguments: Any) -> Value | Exception:
+    try:
+        return function(*arguments)
+    except FILE_ERRORS as error:
+        return error
 
 
 def _alone(outcome: Outcome | Exception) -> Outcomes:

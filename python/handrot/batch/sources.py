@@ -1,6 +1,8 @@
-"""Turns the paths on a command line into the images, videos and cameras to work on."""
+"""Turns the paths on a command line into the images, videos, streams and cameras to work on."""
 
 import os
+import re
+import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,22 +11,27 @@ from typing import Literal
 
 from handrot.files import walk
 from handrot.images import IMAGE_SUFFIXES
-from handrot.video import VIDEO_SUFFIXES
+from handrot.video import VIDEO_SUFFIXES, is_stream_url, without_login
 
 # A photo that cannot be read should be reported, and not passed over as if it were a text file.
-_PICKED_UP = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".avif", ".gif", ".heic", ".heif", ".ppm", ".pgm"}
+_PICKED_UP = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".gif", ".ppm", ".pgm"}
+_LONGEST_STREAM_NAME = 200
 OUTPUT_MARK = ".handrot-output"
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
     name: str
-    """As the user spelled it, which is also how results name it."""
-    kind: Literal["image", "video", "camera"]
+    """As the user spelled it, which is also how results name it. A URL has no login."""
+    kind: Literal["image", "video", "stream", "camera"]
     location: str
-    """The same for every spelling."""
+    """The same for every spelling. A stream's is its whole URL."""
     relative: str
     """Below the folder that all the sources share."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.kind in ("stream", "camera")
 
 
 def location_of(name: str | Path) -> str:
@@ -47,26 +54,39 @@ def find_sources(
     def is_skipped(folder: Path) -> bool:
         return folder in skipped or is_output_folder(folder)
 
-    cameras, roots = {}, []
+    live, roots = {}, []
     names: dict[str, tuple[str, Path]] = {}
     for path in paths:
-        if Path(path).is_dir():
-            found = list(walk(path, _PICKED_UP, skip=is_skipped, on_error=report))
-            if not found:
-                report(FileNotFoundError(f"{path}: no images or videos in this folder"))
+        if is_stream_url(path):
+            name = without_login(path)
+            file_name = re.sub(r"[^A-Za-z0-9.-]+", "_", name)[:_LONGEST_STREAM_NAME]
+            live[path] = Source(name, "stream", path, file_name)
+            continue
+        try:
+            mode = Path(path).stat().st_mode
+        except OSError as error:
+            if path.isdecimal():
+                live[path] = Source(path, "camera", f"camera {path}", f"camera{path}")
+            else:
+                report(error)
+            continue
+        if stat.S_ISDIR(mode):
+            errors: list[OSError] = []
+            walked = walk(path, _PICKED_UP, skip=is_skipped, on_error=errors.append)
+            found = [name for name in walked if not _is_typescript(name)]
+            if not found and not errors:
+                errors.append(FileNotFoundError(f"{path}: no images or videos in this folder"))
+            for fault in errors:
+                report(fault)
             root = Path(path).resolve()
             roots.append(root)
             for name in found:
                 below = name[len(path) :].lstrip(os.sep)
                 names.setdefault(location_of(name), (name, root / below))
-        elif Path(path).exists():
+        else:
             location = location_of(path)
             roots.append(Path(location).parent)
             names.setdefault(location, (path, Path(location)))
-        elif path.isdecimal():
-            cameras[path] = Source(path, "camera", f"camera {path}", f"camera{path}")
-        else:
-            report(FileNotFoundError(f"{path}: no such file or folder"))
     shared = len(os.path.commonpath(roots)) if roots else 0
     files = [
         Source(
@@ -77,7 +97,18 @@ def find_sources(
         )
         for location, (name, place) in names.items()
     ]
-    return files + list(cameras.values())
+    return files + list(live.values())
+
+
+def _is_typescript(name: str) -> bool:
+    """Its suffixes are also those of transport streams, which unlike text hold zero bytes."""
+    if not name.endswith((".ts", ".mts")):
+        return False
+    try:
+        with Path(name).open("rb") as file:
+            return b"\0" not in file.read(1024)
+    except OSError:
+        return False  # it is reported in its turn
 
 
 def is_output_folder(folder: Path) -> bool:

@@ -1,16 +1,18 @@
 """The work on one image or one video: decoding, detecting, and saving pictures."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 from handrot.batch.output_folders import OutputFolders
+from handrot.batch.settings import Settings
 from handrot.batch.sources import Source
 from handrot.images import to_rgb
 from handrot.parallel import map_ahead, read_ahead
@@ -32,9 +34,13 @@ class Finder(Generic[Found]):
     fields: Callable[[Found], Record]
     """What a line holds after the picture's name and size."""
     draw: Callable[[Found, np.ndarray], np.ndarray]
-    crops: Callable[[Found, np.ndarray], np.ndarray] | None = None
+    crops: Callable[[Found, np.ndarray], Mapping[int, np.ndarray]] | None = None
+    """By their place in an image's line, or by their track id in a video."""
     start_tracking: Callable[[], Callable[[Frame], Found]] | None = None
     """Gives the function for the frames of one video. Without it, each frame goes to `find`."""
+    find_many: Callable[[Iterator[np.ndarray]], Iterator[Found]] | None = None
+    """Takes the place of `find` for many images, on a device that is faster with batches."""
+    settings: Settings = field(default_factory=dict)
 
 
 class Outcome(NamedTuple):
@@ -52,7 +58,9 @@ class Worker:
 
     def image(self, source: Source) -> Outcome:
         rgb = to_rgb(source.name)
-        found = self.finder.find(rgb, source)
+        return self.finish_image(source, rgb, self.finder.find(rgb, source))
+
+    def finish_image(self, source: Source, rgb: np.ndarray, found: Any) -> Outcome:
         return self._finish(source, rgb, found, partial(self.folders.save_drawing, source))
 
     def video(
@@ -61,23 +69,27 @@ class Worker:
         """Track ids depend on all earlier frames, so a resumed video is tracked from its start."""
         if lines_done and self._is_finished(source, lines_done):
             return
-        live = source.kind == "camera"
-        reader = VideoReader(int(source.name) if live else source.name)
+        is_camera = source.kind == "camera"
+        address = source.location if source.kind == "stream" else source.name
+        reader = VideoReader(int(source.name) if is_camera else address)
         progress.reset(reader.frame_count)
-        finder, ahead = self.finder, 0 if live else _FRAMES_AHEAD
+        finder, ahead = self.finder, 0 if is_camera else _FRAMES_AHEAD
         track = (
             finder.start_tracking()
             if finder.start_tracking
             else lambda frame: finder.find(frame.rgb, source)
         )
         with ExitStack() as stack:
-            save = None
+            writer = None
+            if self.folders.crops:
+                self.folders.clear_track_crops(source)
             if self.folders.draw:
                 path = self.folders.cleared(self.folders.drawing_path(source))
-                save = stack.enter_context(VideoWriter(path, reader.fps)).write
+                writer = stack.enter_context(VideoWriter(path, reader.fps))
 
             def finish(tracked: tuple[Frame, Any]) -> Outcome:
                 frame, found = tracked
+                save = partial(writer.write, seconds=frame.seconds) if writer else None
                 return self._finish(source, frame.rgb, found, save, frame)
 
             frames = stack.enter_context(closing(read_ahead(reader, ahead)))
@@ -86,9 +98,11 @@ class Worker:
                 progress.update()
                 if number >= lines_done:
                     yield outcome
+            if writer:
+                writer.end_seconds = reader.end_seconds
 
     def _is_finished(self, video: Source, lines_done: int) -> bool:
-        if self.folders.draw and not self.folders.drawing_path(video).exists():
+        if self.folders.draw and _frames_in(self.folders.drawing_path(video)) != lines_done:
             return False
         return next(islice(VideoReader(video.name), lines_done, None), None) is None
 
@@ -107,8 +121,18 @@ class Worker:
                 save_drawing(drawing)
         if self.folders.crops and self.finder.crops:
             crops = self.finder.crops(found, rgb)
-            self.folders.save_crops(source, crops, frame.number if frame else None)
+            if frame:
+                self.folders.save_track_crops(source, crops, frame.number)
+            else:
+                self.folders.save_crops(source, crops)
         record = {"image": source.name, "width": rgb.shape[1], "height": rgb.shape[0]}
         if frame:
             record |= {"frame": frame.number, "seconds": round(frame.seconds, 4)}
         return Outcome(record | self.finder.fields(found), drawing if self.show else None)
+
+
+def _frames_in(drawing: Path) -> int | None:
+    try:
+        return VideoReader(drawing).frame_count
+    except FILE_ERRORS:
+        return None

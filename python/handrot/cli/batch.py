@@ -6,11 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from handrot.batch import Finder, Job
+from handrot.batch.settings import Settings
 
 
 def add_batch_options(parser: argparse.ArgumentParser, crops: bool = False) -> None:
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="an image, a folder, a video or a camera's index"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="an image, a folder, a video, a stream's URL or a camera's index",
     )
     group = parser.add_argument_group("output")
     group.add_argument(
@@ -26,10 +30,15 @@ def add_batch_options(parser: argparse.ArgumentParser, crops: bool = False) -> N
     group.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
+def settings_of(args: argparse.Namespace, *names: str) -> Settings:
+    """The values of some options, for `Finder.settings`."""
+    return {f"--{name.replace('_', '-')}": getattr(args, name) for name in names}
+
+
 def run_batch(
     args: argparse.Namespace, build_finder: Callable[[int], Finder], paths: list[str] | None = None
 ) -> int:
-    """The exit status: 1 if any input was skipped. See `Job.run` for `build_finder`."""
+    """The exit status: 1 if any input failed. See `Job.run` for `build_finder`."""
     job = Job(
         args.paths if paths is None else paths,
         output=None if args.output in (None, "-") else Path(args.output),
@@ -44,5 +53,8 @@ def run_batch(
     )
     failures = job.run(build_finder)
     if failures:
-        print(f"{failures} input{'s were' if failures > 1 else ' was'} skipped", file=sys.stderr)
+        print(
+            f"{failures} input{'s' if failures > 1 else ''} could not be done in full",
+            file=sys.stderr,
+        )
     return 1 if failures else 0

@@ -1,12 +1,14 @@
-"""`handrot detect`: the hands in images, folders, videos and cameras."""
+"""`handrot detect`: the hands in images, folders, videos, streams and cameras."""
 
 import argparse
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from handrot.batch import Finder
-from handrot.cli.batch import add_batch_options, run_batch
-from handrot.cli.options import add_detector_options, build_detector
+from handrot.cli.batch import add_batch_options, run_batch, settings_of
+from handrot.cli.options import add_detector_options, build_detector, detector_settings
 from handrot.formats.results import hands_fields
 from handrot.hands import Hands
 from handrot.tracking import Tracker
@@ -46,15 +48,24 @@ def _build_finder(args: argparse.Namespace, threads: int) -> Finder[Hands]:
         tracker = Tracker(detector)
         return lambda frame: tracker.update(frame.rgb, seconds=frame.seconds)
 
+    def crops(hands: Hands, rgb: np.ndarray) -> dict[int, np.ndarray]:
+        align = None if args.crop_align == "none" else args.crop_align
+        numbers = range(len(hands)) if hands.track_id is None else hands.track_id.tolist()
+        pictures = hands.crops(rgb, args.crop_size, args.crop_margin, align=align)
+        return dict(zip(numbers, pictures, strict=True))
+
+    crop_options = ("crop_size", "crop_margin", "crop_align") if args.crops else ()
     return Finder(
         find=lambda rgb, _: detector.detect(rgb),
         fields=hands_fields,
         draw=Hands.draw,
-        crops=lambda hands, rgb: hands.crops(
-            rgb,
-            args.crop_size,
-            args.crop_margin,
-            align=None if args.crop_align == "none" else args.crop_align,
-        ),
+        crops=crops,
         start_tracking=start_tracking,
+        # On a CPU, each core does better with a file of its own.
+        find_many=detector.detect_many if args.device.startswith("cuda") else None,
+        settings={
+            "command": "detect",
+            **detector_settings(args),
+            **settings_of(args, *crop_options),
+        },
     )

@@ -13,7 +13,8 @@ import torch
 from tqdm import tqdm
 
 from handrot.batch import Finder
-from handrot.cli.batch import add_batch_options, run_batch
+from handrot.batch.settings import fingerprint
+from handrot.cli.batch import add_batch_options, run_batch, settings_of
 from handrot.cli.eval import check_plot
 from handrot.evaluation import plot_curves
 from handrot.evaluation.faces import BOX_LIST_NAME, MATCH_IOU, evaluate_objects, read_box_list
@@ -136,9 +137,13 @@ def _load(args: argparse.Namespace) -> HogDetector:
 def _detect(args: argparse.Namespace) -> int:
     detect = partial(_load(args).detect, threshold=args.threshold, min_size=args.min_size)
     detect(np.zeros((1, 1), np.uint8))  # a bad option fails once here, and not on every image
+    settings = {"command": "hog detect", "model": fingerprint(args.model)}
+    settings |= settings_of(args, "threshold", "min_size", "dense")
 
     def build_finder(threads: int) -> Finder[Objects]:
-        return Finder(lambda rgb, _: detect(rgb, threads=threads), _fields, Objects.draw)
+        return Finder(
+            lambda rgb, _: detect(rgb, threads=threads), _fields, Objects.draw, settings=settings
+        )
 
     return run_batch(args, build_finder)
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from handrot.batch import Finder
+from handrot.batch.settings import Settings, fingerprint
 from handrot.batch.sources import Source, location_of
-from handrot.cli.batch import add_batch_options, run_batch
+from handrot.cli.batch import add_batch_options, run_batch, settings_of
 from handrot.cli.dataset_options import add_dataset_options, load_dataset
-from handrot.cli.options import add_detector_options, build_detector
+from handrot.cli.options import add_detector_options, build_detector, detector_settings
 from handrot.formats import Sample
 from handrot.formats.results import hands_fields
 from handrot.hands import Hands
@@ -88,7 +89,7 @@ def _labeller(
         angles = hands.knuckle_angle if args.teacher_knuckles else sure_knuckle_angles(hands)
         return replace(hands, knuckle_angle=angles, doubtful=hands.score < args.sure)
 
-    return Finder(find=find, fields=hands_fields, draw=Hands.draw)
+    return Finder(find=find, fields=hands_fields, draw=Hands.draw, settings=_settings(args))
 
 
 def _completer(
@@ -108,7 +109,17 @@ def _completer(
             labels = with_landmarks(rgb, labels, mediapipe or own_landmarks)
         return with_missed_hands(rgb, labels, detector) if args.doubt_missed else labels
 
-    return Finder(find=find, fields=hands_fields, draw=Hands.draw)
+    return Finder(find=find, fields=hands_fields, draw=Hands.draw, settings=_settings(args))
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    return {
+        "command": "label",
+        **detector_settings(args),
+        "--mediapipe": args.mediapipe and fingerprint(args.mediapipe),
+        **settings_of(args, "sure", "teacher_knuckles", "keep_boxes", "doubt_missed"),
+        **settings_of(args, "classes", "no_direction"),
+    }
 
 
 def _samples_by_location(args: argparse.Namespace) -> dict[str, Sample]:

@@ -3,7 +3,11 @@
 import argparse
 from typing import Any
 
+from handrot.batch.settings import Settings, fingerprint
+from handrot.cli.batch import settings_of
 from handrot.detector import DEFAULT_THRESHOLD, PROPOSALS, Detector
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL
+from handrot.pipeline import PRESETS
 
 
 def add_detector_options(
@@ -47,3 +51,17 @@ def build_detector(args: argparse.Namespace, **overrides: Any) -> Detector:
         "landmarks",
     ]
     return Detector(**{name: getattr(args, name) for name in names} | overrides)
+
+
+def detector_settings(args: argparse.Namespace) -> Settings:
+    """What decides the hands that are found. The device and the threads do not."""
+    if args.model in PRESETS:
+        model = f"{args.model} ({fingerprint(SHIPPED_MODEL)})"
+    else:
+        model = f"{args.preset or 'balanced'} ({fingerprint(args.model)})"
+    landmarks = SHIPPED_LANDMARKS if args.landmarks is True else args.landmarks
+    return {
+        "--model": model,
+        "--landmarks": landmarks and fingerprint(landmarks),
+        **settings_of(args, "proposals", "threshold", "min_hand_size", "max_hands"),
+    }
