@@ -54,6 +54,7 @@ def test_keep_boxes_adds_only_the_knuckle_angles_that_are_sure(drawn_labels, tmp
     bare, output = tmp_path / "bare.jsonl", tmp_path / "labels.jsonl"
     bare.write_text(drawn_labels.read_text().replace("knuckle_angle", "unused"))
     monkeypatch.setattr(label, "MediaPipeTeacher", lambda _: teacher)
+    monkeypatch.setattr(label, "fingerprint", str)
     words = ["label", str(bare), "--images", str(drawn_labels.parent), "--keep-boxes", "-q"]
     assert main([*words, "--knuckles", "model.tflite", "-o", str(output)]) == 0
     for before, after in zip(read_dataset(drawn_labels), read_dataset(output), strict=True):
@@ -108,5 +109,5 @@ def test_keep_boxes_draws_and_resumes_like_detect(drawn_labels, tmp_path):
     assert len(list((tmp_path / "drawn").iterdir())) == 12
     lines = output.read_text().splitlines(True)
     output.write_text("".join(lines[:5]) + lines[5][:40])
-    assert main([*words, "--resume"]) == 0
+    assert main([*words, "--draw", str(tmp_path / "drawn"), "--resume"]) == 0
     assert output.read_text() == "".join(lines)
