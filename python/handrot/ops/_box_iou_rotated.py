@@ -2,6 +2,7 @@
 
 import torch
 
+from handrot.ops._arrays import Array, like, to_tensor
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
 from handrot.ops._dispatch import launch
 from handrot.ops._memory import recycled
@@ -27,9 +28,9 @@ _op = define("box_iou_rotated(Tensor first, Tensor second) -> Tensor", _kernel, 
 _call = without_gradient(_op, "box_iou_rotated has no gradient: detach its inputs")
 
 
-def box_iou_rotated(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+def box_iou_rotated(first: Array, second: Array) -> Array:
     """The (N, M) IoU of (N, 5) and (M, 5) boxes of cx, cy, w, h and clockwise degrees.
 
     A box that is empty, reversed or not finite overlaps nothing.
     """
-    return _call(first, second)
+    return like(first, _call(to_tensor("first", first), to_tensor("second", second)))

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from handrot.ops._arrays import require_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
     MOST_ELEMENTS,
@@ -136,7 +137,7 @@ def derotate(
     outside. `direction` is not normalised. Mode "mean" is the paper's plain mean of four
     neighbours, which is flat in the direction. The result has the features' dtype and layout.
     """
-    return _call(features, direction, mode)
+    return _call(require_tensor("features", features), require_tensor("direction", direction), mode)
 
 
 class Derotate(torch.nn.Module):

@@ -2,6 +2,7 @@
 
 import torch
 
+from handrot.ops._arrays import require_tensor
 from handrot.ops._checks import (
     IMAGE_TYPES,
     MOST_ELEMENTS,
@@ -48,7 +49,7 @@ def hog(images: torch.Tensor, cell_size: int, variant: str = "uoctti") -> torch.
     Returns float32 (N, 31, h, w), or 36 channels for "dalal-triggs". An axis of n pixels has
     `(n + cell_size // 2) // cell_size` cells. Each pixel votes with its strongest channel.
     """
-    return _call(images, cell_size, variant)
+    return _call(require_tensor("images", images), cell_size, variant)
 
 
 def hog_permutation(variant: str = "uoctti") -> torch.Tensor:
@@ -63,6 +64,7 @@ def hog_permutation(variant: str = "uoctti") -> torch.Tensor:
 
 
 def variant_of(features: torch.Tensor) -> str:
+    require_tensor("features", features)
     for variant, channels in HOG_CHANNELS.items():
         if features.dim() >= 3 and features.shape[-3] == channels:
             return variant

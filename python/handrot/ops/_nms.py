@@ -1,9 +1,11 @@
 """Greedy non-maximum suppression of upright and rotated boxes."""
 
 from functools import partial
+from typing import Any
 
 import torch
 
+from handrot.ops._arrays import Array, like, to_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
     INDEX_TYPES,
@@ -75,41 +77,47 @@ skip_autograd(_upright)
 skip_autograd(_rotated)
 
 
-def nms(
-    boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, max_kept: int | None = None
-) -> torch.Tensor:
+def _call(
+    op: Any, boxes: Array, scores: Array, iou: float, max_kept: int | None, groups: Any = None
+) -> Array:
+    groups = None if groups is None else to_tensor("groups", groups)
+    kept = op(to_tensor("boxes", boxes), to_tensor("scores", scores), iou, max_kept, groups)
+    return like(boxes, kept)
+
+
+def nms(boxes: Array, scores: Array, iou_threshold: float, max_kept: int | None = None) -> Array:
     """Indices, best first, of the (N, 4) xyxy boxes that no better kept box overlaps.
 
     A box is dropped when its IoU exceeds `iou_threshold`. Ties go to the lower index. A box with a
     NaN coordinate or score is never kept. The search stops once it has `max_kept` boxes.
     """
-    return _upright(boxes, scores, iou_threshold, max_kept)
+    return _call(_upright, boxes, scores, iou_threshold, max_kept)
 
 
 def nms_rotated(
-    boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, max_kept: int | None = None
-) -> torch.Tensor:
+    boxes: Array, scores: Array, iou_threshold: float, max_kept: int | None = None
+) -> Array:
     """`nms` for (N, 5) boxes of cx, cy, w, h and clockwise degrees."""
-    return _rotated(boxes, scores, iou_threshold, max_kept)
+    return _call(_rotated, boxes, scores, iou_threshold, max_kept)
 
 
 def batched_nms(
-    boxes: torch.Tensor,
-    scores: torch.Tensor,
-    groups: torch.Tensor,
+    boxes: Array,
+    scores: Array,
+    groups: Array,
     iou_threshold: float,
     max_kept: int | None = None,
-) -> torch.Tensor:
+) -> Array:
     """`nms` among boxes with the same integer in `groups`. `max_kept` counts all groups."""
-    return _upright(boxes, scores, iou_threshold, max_kept, groups)
+    return _call(_upright, boxes, scores, iou_threshold, max_kept, groups)
 
 
 def batched_nms_rotated(
-    boxes: torch.Tensor,
-    scores: torch.Tensor,
-    groups: torch.Tensor,
+    boxes: Array,
+    scores: Array,
+    groups: Array,
     iou_threshold: float,
     max_kept: int | None = None,
-) -> torch.Tensor:
+) -> Array:
     """`batched_nms` for (N, 5) boxes of cx, cy, w, h and clockwise degrees."""
-    return _rotated(boxes, scores, iou_threshold, max_kept, groups)
+    return _call(_rotated, boxes, scores, iou_threshold, max_kept, groups)

@@ -2,6 +2,7 @@
 
 import torch
 
+from handrot.ops._arrays import Array, like, to_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
     MOST_ELEMENTS,
@@ -50,12 +51,11 @@ _op = define(
 )
 
 
-def nms_padded(
-    boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, max_kept: int
-) -> torch.Tensor:
+def nms_padded(boxes: Array, scores: Array, iou_threshold: float, max_kept: int) -> Array:
     """`nms` of (B, N, 4) boxes, or `nms_rotated` of (B, N, 5), in each of B lists.
 
     Returns (B, max_kept) indices, best first, with -1 after each list's last. Give a box a NaN
     score to leave it out. On a GPU nothing synchronises, so a CUDA graph can capture it.
     """
-    return _op(boxes, scores, iou_threshold, max_kept)
+    kept = _op(to_tensor("boxes", boxes), to_tensor("scores", scores), iou_threshold, max_kept)
+    return like(boxes, kept)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from handrot.ops._arrays import require_tensor
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
 from handrot.ops._dispatch import launch
 from handrot.ops._memory import recycled
@@ -86,4 +87,5 @@ def score_windows(
     Returns contiguous (N, K, H - h + 1, W - w + 1), with no rows or columns where the map is
     smaller than the window. Contiguous and channels-last features are both read in place.
     """
-    return _call(features, weights, bias)
+    bias = None if bias is None else require_tensor("bias", bias)
+    return _call(require_tensor("features", features), require_tensor("weights", weights), bias)

@@ -1,7 +1,9 @@
 """Upright, resized views of rotated boxes."""
 
+import numpy as np
 import torch
 
+from handrot.ops._arrays import require_tensor, to_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
     IMAGE_TYPES,
@@ -82,10 +84,10 @@ _call = without_gradient(_op, "upright_patches has no gradient: detach its input
 
 def upright_patches(
     image: torch.Tensor,
-    boxes: torch.Tensor,
+    boxes: torch.Tensor | np.ndarray,
     size: int,
     fill: float = 0.45,
-    image_index: torch.Tensor | None = None,
+    image_index: torch.Tensor | np.ndarray | None = None,
 ) -> torch.Tensor:
     """The upright (N, C, size, size) views of (N, 5) boxes of cx, cy, w, h and clockwise degrees.
 
@@ -93,4 +95,6 @@ def upright_patches(
     Patches have its dtype, and are channels-last if it is. Shrinking averages over each patch
     pixel's footprint. Outside the image lies `fill`, which for uint8 is a share of 255.
     """
-    return _call(image, boxes, size, fill, image_index)
+    require_tensor("image", image, "for an RGB array, pass torch.from_numpy(rgb).permute(2, 0, 1)")
+    index = None if image_index is None else to_tensor("image_index", image_index, image)
+    return _call(image, to_tensor("boxes", boxes, image), size, fill, index)
