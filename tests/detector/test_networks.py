@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from hand_checks import assert_found, assert_same
 from handrot import Detector
@@ -106,7 +106,8 @@ def test_a_model_without_an_export_runs_in_torch(shipped, scene):
 
 def test_a_saved_model_opens_whole(shipped, detector, scene, tmp_path):
     shipped.write(path := tmp_path / "copy")
-    assert path.read_bytes() == SHIPPED_MODEL.read_bytes()
+    torch.testing.assert_close(load_file(path), load_file(SHIPPED_MODEL), rtol=0, atol=0)
+    assert ModelFile.read(path).architecture == shipped.architecture
     assert_same(Detector(path).detect(scene), detector.detect(scene))
 
 

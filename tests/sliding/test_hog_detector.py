@@ -96,7 +96,7 @@ def test_format_version_1(sign_detector, tmp_path, change, message):
     header = {"version": 1, "object_size": [43.2, 43.2], "stages": stages} | change
     tensors = {name: value.clone() for name, value in load_file(path).items()}
     assert set(tensors) == {f"{i}.{part}" for i in range(3) for part in ("weights", "bias")}
-    save_file(tensors, path, {FORMAT: json.dumps(header)})
+    save_file(tensors, path, {FORMAT.name: json.dumps(header)})
     if message is None:
         assert_finds(HogDetector.load(path).detect(scene_with(BOXES)), BOXES)
     else:

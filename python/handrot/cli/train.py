@@ -8,9 +8,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from handrot._opencv import cv2
 from handrot.cli.dataset_options import add_dataset_options, load_dataset
 from handrot.formats import DatasetError, Sample
 from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, Architecture, LandmarkArchitecture
+from handrot.networks.model_file import refuse_onnx_name
 from handrot.training import Recipe, train, train_landmarks
 from handrot.training.data.examples import hold_out
 from handrot.training.landmark_trainer import new_trunk
@@ -37,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check("--no-validation", action="store_true", help="train on every image")
     add("--weights", type=_numbers, metavar="A,B", help="each dataset's share (default: its size)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--threads", type=int, metavar="N", help="CPU threads (default: every core)")
     add("--workers", type=int, metavar="N", help="processes that make scenes")
     add("--checkpoint-seconds", type=float, default=60, metavar="S", help="default: %(default)s")
     add("--overwrite", action="store_true", help="replace the model, or another run's checkpoint")
@@ -67,6 +72,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    refuse_onnx_name(args.output)
+    if args.threads is not None:
+        if args.threads < 1:
+            raise ValueError(f"--threads is a whole number of at least 1, got {args.threads}")
+        torch.set_num_threads(args.threads)
+        cv2.setNumThreads(args.threads)
     datasets = [load_dataset(args, path, "train") for path in args.datasets]
     validation: list[Sample] = []
     if args.validation:

@@ -38,9 +38,7 @@ class HandModel(nn.Module):
     def load(cls, source: ModelFile | str | os.PathLike = SHIPPED_MODEL) -> "HandModel":
         """The networks of a model file, in float32 and evaluation mode."""
         file = source if isinstance(source, ModelFile) else ModelFile.read(source)
-        model = cls(Architecture(**_UNSTATED | file.architecture))
-        model.load_state_dict(file.weights)
-        return model.eval()
+        return file.restore(lambda stated: cls(Architecture(**_UNSTATED | stated)))
 
     def to_file(self) -> ModelFile:
         """The weights, not yet exported for the CPU engine."""

@@ -93,9 +93,7 @@ class LandmarkNet(nn.Module):
     def load(cls, source: LandmarkFile | str | os.PathLike = SHIPPED_LANDMARKS) -> "LandmarkNet":
         """The network of a landmark file, in float32 and evaluation mode."""
         file = source if isinstance(source, LandmarkFile) else LandmarkFile.read(source)
-        network = cls(LandmarkArchitecture(**file.architecture))
-        network.load_state_dict(file.weights)
-        return network.eval()
+        return file.restore(lambda stated: cls(LandmarkArchitecture(**stated)))
 
     def to_file(self) -> LandmarkFile:
         """The weights, not yet exported for the CPU engine."""

@@ -1,22 +1,25 @@
 """A model on disk: one safetensors file, with no pickle in it."""
 
-import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from handrot.files import write_atomically
+from handrot.tensor_files import TensorFormat, checksum
 
 SHIPPED_MODEL = Path(__file__).parent / "weights" / "small.safetensors"
 SHIPPED_LANDMARKS = SHIPPED_MODEL.with_name("landmarks.safetensors")
+# The shipped hand model has no checksum of its own. Adding one would change the fingerprint by
+# which the checkpoints of handrot 0.1.0 know the model that they started from.
+_SHIPPED_CHECKSUM = "crc32:5726d495"
 
 File = TypeVar("File", bound="ModelFile")
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass
@@ -25,6 +28,9 @@ class ModelFile:
 
     FORMAT: ClassVar[str] = "handrot-hand-model"
     VERSION: ClassVar[int] = 1
+    SHIPPED: ClassVar[Path] = SHIPPED_MODEL
+    GRAPHS: ClassVar[dict[str, int]] = {"pyramid": 3, "rotation": 2, "detection": 1}
+    """The graphs of an exported model, and how many outputs each has."""
 
     architecture: dict[str, Any]
     weights: dict[str, Tensor]
@@ -32,6 +38,8 @@ class ModelFile:
     """The convolution stacks as ONNX, for the CPU engine."""
     extras: dict[str, Tensor] = field(default_factory=dict)
     """What else belongs to these weights, such as the conv-svm proposer."""
+    source: str = field(default="the model", compare=False)
+    """Names the file in errors."""
 
     @property
     def folds_red_blue(self) -> bool:
@@ -39,24 +47,30 @@ class ModelFile:
 
     @classmethod
     def read(cls: type[File], path: str | os.PathLike) -> File:
-        return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))
+        data = cls._format().read_bytes(path)
+        file = cls.from_bytes(data, os.fspath(path))
+        has_own = b"crc32:" in data[:100]
+        if Path(path) == SHIPPED_MODEL and not has_own and checksum(data) != _SHIPPED_CHECKSUM:
+            raise file.damaged("its checksum does not match: install handrot again")
+        return file
 
     def write(self, path: str | os.PathLike) -> None:
+        refuse_onnx_name(path)
         write_atomically(path, self.to_bytes())
 
     @classmethod
     def from_bytes(cls: type[File], data: bytes, source: str = "the data") -> File:
-        try:
-            tensors = load(data)
-        except SafetensorError as error:
-            raise ValueError(f"{source} is not a handrot model, or is damaged ({error})") from error
-        header = _checked_header(cls, data, source)
+        header, tensors = cls._format().from_bytes(data, source)
+        if not isinstance(architecture := header.get("architecture"), dict):
+            raise cls._format().damaged(source, "it states no architecture")
         sections: dict[str, dict[str, Tensor]] = {"weights": {}, "graphs": {}, "extras": {}}
         for key, value in tensors.items():
-            section, name = key.split("/", 1)
+            section, _, name = key.partition("/")
+            if section not in sections or (section == "graphs" and value.dtype != torch.uint8):
+                raise cls._format().damaged(source, f"it has an unknown tensor, {key}")
             sections[section][name] = value
         graphs = {name: graph.numpy().tobytes() for name, graph in sections["graphs"].items()}
-        return cls(header["architecture"], sections["weights"], graphs, sections["extras"])
+        return cls(architecture, sections["weights"], graphs, sections["extras"], source)
 
     def to_bytes(self) -> bytes:
         graphs = {
@@ -69,8 +83,33 @@ class ModelFile:
             for section, values in sections.items()
             for name, value in values.items()
         }
-        header = {"version": self.VERSION, "architecture": self.architecture}
-        return save(tensors, {self.FORMAT: json.dumps(header)})
+        return self._format().to_bytes({"architecture": self.architecture}, tensors)
+
+    def restore(self, build: Callable[[dict[str, Any]], Network]) -> Network:
+        """The network that `build` makes of the architecture, with these weights, to evaluate."""
+        try:
+            network = build(self.architecture)
+        except (TypeError, ValueError) as error:
+            raise self.damaged(f"its architecture is unknown: {error}") from error
+        self.check_shapes(self.weights, {k: v.shape for k, v in network.state_dict().items()})
+        network.load_state_dict(self.weights)
+        return network.eval()
+
+    def check_shapes(self, tensors: dict[str, Tensor], wanted: dict[str, Any]) -> None:
+        for name, shape in wanted.items():
+            if name not in tensors:
+                raise self.damaged(f"the tensor {name} is missing")
+            if (found := tuple(tensors[name].shape)) != tuple(shape):
+                raise self.damaged(f"the tensor {name} has shape {found}, not {tuple(shape)}")
+        if unknown := tensors.keys() - wanted.keys():
+            raise self.damaged(f"it has an unknown tensor, {min(unknown)}")
+
+    def damaged(self, cause: object) -> ValueError:
+        return self._format().damaged(self.source, cause)
+
+    @classmethod
+    def _format(cls) -> TensorFormat:
+        return TensorFormat(cls.FORMAT, cls.VERSION)
 
 
 class LandmarkFile(ModelFile):
@@ -78,28 +117,23 @@ class LandmarkFile(ModelFile):
 
     FORMAT = "handrot-landmark-model"
     VERSION = 1
+    SHIPPED = SHIPPED_LANDMARKS
+    GRAPHS: ClassVar[dict[str, int]] = {"landmarks": 2}
 
     @property
     def folds_red_blue(self) -> bool:
         return True
 
 
+def refuse_onnx_name(path: str | os.PathLike) -> None:
+    if Path(path).suffix.lower() == ".onnx":
+        raise ValueError(
+            f"{path} would be a safetensors file, and not ONNX: name it model.safetensors, "
+            "and use `handrot onnx` to write an ONNX model"
+        )
+
+
 def stored_weights(network: nn.Module) -> dict[str, Tensor]:
     """Kernels take half precision; batch-norm statistics can leave its range."""
     weights = {name: v.detach().cpu().contiguous() for name, v in network.state_dict().items()}
     return {name: v.half() if v.ndim > 1 else v.clone() for name, v in weights.items()}
-
-
-def _checked_header(kind: type[ModelFile], data: bytes, source: str) -> dict[str, Any]:
-    # safetensors gives the metadata of a path only. It stands in JSON after an 8-byte length.
-    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__", {})
-    if kind.FORMAT not in metadata:
-        found = next((key for key in metadata if key.startswith("handrot-")), "safetensors file")
-        raise ValueError(f"{source} is a " + f"{found}, and not a {kind.FORMAT}".replace("-", " "))
-    header = json.loads(metadata[kind.FORMAT])
-    if header["version"] > kind.VERSION:
-        raise ValueError(
-            f"{source} has format version {header['version']}, and this handrot reads up to "
-            f"{kind.VERSION}: upgrade handrot"
-        )
-    return header

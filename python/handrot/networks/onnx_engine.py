@@ -3,11 +3,13 @@
 import ctypes
 import os
 import weakref
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from handrot.networks.checks import check_tensors
 from handrot.networks.engine import Engine, TorchEngine, load_network
 from handrot.networks.model_file import ModelFile
 from handrot.ops import kernels
@@ -31,10 +33,8 @@ class OnnxEngine:
         options.enable_mem_pattern = False
         # Each session has its own workers, which would otherwise spin while the next one runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._sessions = {
-            name: onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-            for name, graph in file.graphs.items()
-        }
+        check_tensors(file)
+        self._sessions = {name: _session(file, name, options) for name in file.GRAPHS}
         self._folds_red_blue = file.folds_red_blue
         _engines.add(self)
 
@@ -59,6 +59,21 @@ class OnnxEngine:
     def _run(self, name: str, channels_last: np.ndarray) -> list[Tensor]:
         outputs = self._sessions[name].run(None, {"input": channels_last})
         return [torch.from_numpy(y.transpose(0, 3, 1, 2) if y.ndim == 4 else y) for y in outputs]
+
+
+def _session(file: ModelFile, name: str, options: Any) -> onnxruntime.InferenceSession:
+    if name not in file.graphs:
+        raise file.damaged(f"its {name} graph is missing")
+    try:
+        session = onnxruntime.InferenceSession(
+            file.graphs[name], options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+        ends = [end.name for end in session.get_inputs()], len(session.get_outputs())
+    except Exception as error:  # ONNX Runtime's errors have no narrower base
+        raise file.damaged(f"its {name} graph cannot be loaded: {error}") from error
+    if ends != (["input"], file.GRAPHS[name]):
+        raise file.damaged(f"its {name} graph has the wrong inputs or outputs")
+    return session
 
 
 def cpu_engine(file: ModelFile, threads: int) -> Engine:

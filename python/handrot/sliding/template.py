@@ -1,19 +1,17 @@
 """What a HOG detector has learned, and its file."""
 
-import json
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
 from handrot import ops
 from handrot.files import write_atomically
+from handrot.tensor_files import TensorFormat
 
-FORMAT = "handrot-hog-detector"
-FORMAT_VERSION = 1
+FORMAT = TensorFormat("handrot-hog-detector", 1)
 CHANNELS = ops.HOG_CHANNELS["uoctti"]
 CASCADE_CELL_RATIOS = (4, 2, 1)
 
@@ -49,6 +47,7 @@ def check_stages(templates: tuple[Template, ...], object_size: tuple[float, floa
             weights.ndim == 4
             and weights.shape[:2] == (1, CHANNELS)
             and bias.shape == (1,)
+            and not math.isnan(template.threshold)
             and all(
                 part.dtype == torch.float32 and part.is_contiguous() and part.isfinite().all()
                 for part in (weights, bias)
@@ -69,31 +68,25 @@ def write_templates(
     for index, template in enumerate(templates):
         tensors |= {f"{index}.weights": template.weights, f"{index}.bias": template.bias}
     stages = [{"cell_size": each.cell_size, "threshold": each.threshold} for each in templates]
-    header = {"version": FORMAT_VERSION, "object_size": object_size, "stages": stages}
-    write_atomically(path, save(tensors, {FORMAT: json.dumps(header)}))
+    header = {"object_size": object_size, "stages": stages}
+    write_atomically(path, FORMAT.to_bytes(header, tensors))
 
 
 def read_templates(path: str | os.PathLike) -> tuple[tuple[Template, ...], tuple[float, float]]:
-    if not Path(path).is_file():
+    if not Path(path).exists():
         raise FileNotFoundError(f"there is no model file at {path}")
+    header, tensors = FORMAT.from_bytes(FORMAT.read_bytes(path), os.fspath(path))
     try:
-        with safe_open(os.fspath(path), "pt") as file:
-            header = json.loads((file.metadata() or {})[FORMAT])
-            if header["version"] <= FORMAT_VERSION:
-                templates = tuple(
-                    Template(
-                        int(stage["cell_size"]),
-                        file.get_tensor(f"{index}.weights").clone(),
-                        file.get_tensor(f"{index}.bias").clone(),
-                        float(stage["threshold"]),
-                    )
-                    for index, stage in enumerate(header["stages"])
-                )
-                check_stages(templates, header["object_size"])
-                return templates, tuple(header["object_size"])
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a handrot HOG model, or is damaged ({error})") from error
-    raise ValueError(
-        f"{path} has format version {header['version']}, and this handrot reads up to "
-        f"{FORMAT_VERSION}: upgrade handrot"
-    )
+        templates = tuple(
+            Template(
+                int(stage["cell_size"]),
+                tensors[f"{index}.weights"],
+                tensors[f"{index}.bias"],
+                float(stage["threshold"]),
+            )
+            for index, stage in enumerate(header["stages"])
+        )
+        check_stages(templates, header["object_size"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise FORMAT.damaged(os.fspath(path), error) from error
+    return templates, tuple(header["object_size"])

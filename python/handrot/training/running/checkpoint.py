@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from handrot.files import write_atomically
+from handrot.tensor_files import TensorFormat
 
-FORMAT = "handrot-checkpoint"
-FORMAT_VERSION = 2
+FORMAT = TensorFormat("handrot-checkpoint", 2)
+_HEADER = {"settings": dict, "history": list, "false_alarms": list}
 # Version 2 files may hold this setting, which no longer exists.
 _RETIRED_SETTINGS = ("swap_share",)
 
@@ -32,27 +31,21 @@ class Checkpoint:
     """Rows of example index, cx, cy, w, h, degrees."""
 
     def write(self, path: Path) -> None:
-        header = {name: value for name, value in vars(self).items() if name != "tensors"}
-        metadata = {FORMAT: json.dumps({"version": FORMAT_VERSION} | header)}
-        write_atomically(path, save(self.tensors, metadata))
+        header = {name: getattr(self, name) for name in _HEADER}
+        write_atomically(path, FORMAT.to_bytes(header, self.tensors))
 
     @classmethod
     def read(cls, path: Path, settings: dict[str, Any]) -> "Checkpoint":
         """Refuses a checkpoint of a run with other settings."""
-        try:
-            with safe_open(str(path), "pt") as file:
-                header = json.loads((file.metadata() or {})[FORMAT])
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        except (SafetensorError, KeyError) as error:
-            raise ValueError(f"{path} is not a handrot checkpoint, or is damaged") from error
+        header, tensors = FORMAT.from_bytes(FORMAT.read_bytes(path), str(path))
         version = header.pop("version")
-        if version < FORMAT_VERSION:
+        if version < FORMAT.version:
             raise ValueError(
                 f"{path} has checkpoint version {version}, which this handrot cannot resume: "
                 "finish the run with handrot 0.1.0, or pass --overwrite to start again"
             )
-        if version > FORMAT_VERSION:
-            raise ValueError(f"{path} was written by a later handrot: upgrade to resume it")
+        if {name: type(value) for name, value in header.items()} != _HEADER:
+            raise FORMAT.damaged(str(path), "its header cannot be read")
         saved = {k: v for k, v in header["settings"].items() if k not in _RETIRED_SETTINGS}
         wanted = json.loads(json.dumps(settings))
         changes = [

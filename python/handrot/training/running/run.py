@@ -25,7 +25,7 @@ from handrot.formats import Sample
 from handrot.parallel import usable_cores
 from handrot.training.ranks import Ranks, ranks_on_this_machine
 from handrot.training.recipe import Recipe
-from handrot.training.running.checkpoint import Checkpoint
+from handrot.training.running.checkpoint import FORMAT, Checkpoint
 from handrot.training.running.curves import plot_history
 from handrot.training.running.learner import Learner
 
@@ -91,7 +91,10 @@ class Run(ABC):
         """Adds to `false_alarms`, in a run that has mining rounds."""
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        self.learner.restore(checkpoint.tensors)
+        try:
+            self.learner.restore(checkpoint.tensors)
+        except (KeyError, RuntimeError) as error:
+            raise FORMAT.damaged(str(self.files.checkpoint), error) from error
         self.history, self.false_alarms = checkpoint.history, checkpoint.false_alarms
         self.say(f"resuming at step {self.learner.step} of {self.recipe.steps}")
 
