@@ -1,6 +1,7 @@
 """The detector over a Ray Data dataset. Needs the `ray` extra."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from handrot.detector import Detector
 from handrot.extras import naming_extras
 from handrot.fields import Field
+from handrot.files import walk
 from handrot.formats.results import hands_fields
 from handrot.hands import FIELDS
-from handrot.images import to_rgb
+from handrot.images import IMAGE_SUFFIXES, to_rgb
 from handrot.networks import LandmarkFile, ModelFile
 from handrot.pipeline.presets import PRESETS
 
@@ -36,6 +38,24 @@ _ADDED = pa.schema(
     {"width": pa.int64(), "height": pa.int64(), "hands": pa.list_(_HAND), "error": pa.string()}
 )
 _IMAGE_COLUMNS = ("bytes", "image", "path", "item")
+
+
+def read_folder(folder: str | os.PathLike) -> ray.data.Dataset:
+    """A dataset with the `path` of each picture below a folder that every node can open.
+
+    What cannot be listed or read gets a row too, which `detect_dataset` gives an `error`.
+    """
+    if not ray.is_initialized():  # Ray would start itself, and make its network calls
+        raise RuntimeError("call ray.init() before read_folder")
+    if not Path(folder).is_dir():
+        raise NotADirectoryError(f"{folder} is not a folder")
+    unread: list[OSError] = []
+    paths = list(walk(Path(folder).absolute(), IMAGE_SUFFIXES, on_error=unread.append))
+    if not (paths := sorted(paths + [error.filename for error in unread])):
+        raise FileNotFoundError(f"{folder} holds no pictures")
+    # Arrow's strings are UTF-8, and a file's name need not be.
+    names = (os.fsencode(path).decode(errors="backslashreplace") for path in paths)
+    return ray.data.from_items([{"path": name} for name in names])
 
 
 def detect_dataset(

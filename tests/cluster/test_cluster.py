@@ -70,6 +70,40 @@ def test_every_image_appears_once_though_a_worker_is_killed(local_ray, tmp_path)
     assert "bad.png" in bad["error"]
 
 
+def test_a_folder_with_entries_that_cannot_be_read(local_ray, tmp_path):
+    Image.fromarray(SCENE).save(tmp_path / "z.png")
+    Image.fromarray(SCENE).save(avif := tmp_path / "damaged.avif")
+    avif.write_bytes(avif.read_bytes()[:400].ljust(avif.stat().st_size, b"\xff"))
+    os.mkfifo(tmp_path / "fifo.jpg")
+    (tmp_path / "loop").symlink_to("loop")
+    found = cluster.detect_dataset(cluster.read_folder(tmp_path), "fast", actors=1)
+    *bad, good = sorted(found.take_all(), key=lambda row: row["path"])
+    assert len(good["hands"]) == 1 and good["error"] is None
+    for row, cause in zip(bad, ("cannot be decoded", "pipe", "symbolic links"), strict=True):
+        assert row["hands"] is None and cause in row["error"]
+
+
+def test_listing_a_folder_does_not_start_ray(tmp_path):
+    with pytest.raises(RuntimeError, match=r"ray\.init"):
+        cluster.read_folder(tmp_path)
+
+
+@pytest.mark.parametrize("landmarks", [True, False])
+def test_a_row_holds_the_landmarks_of_detect(landmarks, tmp_path):
+    Image.fromarray(SCENE).save(path := tmp_path / "scene.png")
+    actor = cluster._DetectorActor("fast", "cpu", None, {"landmarks": landmarks})
+    parquet.write_table(actor(pa.table({"path": [str(path)]})), tmp_path / "hands.parquet")
+    ((hand,),) = parquet.read_table(tmp_path / "hands.parquet")["hands"].to_pylist()
+    names = ["landmarks", "landmark_scores", "world_landmarks", "side_score"]
+    if not landmarks:
+        assert all(hand[name] is None for name in [*names, "side"])
+        return
+    expected = Detector("fast").detect(SCENE)
+    assert hand["side"] == expected.side[0]
+    for name in names:
+        np.testing.assert_allclose(hand[name], getattr(expected, name)[0], atol=0.01)
+
+
 def test_bytes_and_arrays_give_the_same_rows_as_paths(tmp_path):
     from ray.data.block import BlockAccessor
 
