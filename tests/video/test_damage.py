@@ -44,9 +44,11 @@ def test_a_live_recording_states_no_length(tmp_path):
     assert len(read(clip)) == COUNT
 
 
-def test_a_broadcast_may_start_between_key_frames(tmp_path):
-    clip = encode(tmp_path / "tv.ts", PICTURES, sc_threshold="0")
-    clip.write_bytes(clip.read_bytes()[packet_places(clip)[4][0] :])
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
+def test_a_broadcast_may_start_between_key_frames(tmp_path, codec):
+    clip = encode(tmp_path / "tv.ts", PICTURES, codec)
+    data, places = clip.read_bytes(), packet_places(clip)
+    clip.write_bytes(data[places[4][0] :])
     assert len(read(clip)) == COUNT - 10
 
 
@@ -88,6 +90,13 @@ def test_a_part_of_an_mkv_that_is_skipped_is_reported(tmp_path):
     frames = read(clip, error="damaged: a part cannot be read")
     assert COUNT - 8 < len(frames) < COUNT
     assert frames[-1].seconds == pytest.approx((COUNT - 1) / FPS)
+
+
+def test_frames_that_build_on_a_lost_one_are_kept(tmp_path):
+    clip = encode(tmp_path / "phone.mp4", PICTURES, "libx265", g="250", bf="0")
+    place, size = packet_places(clip)[20]
+    overwrite(clip, place, bytes(size))
+    assert len(read(clip, error="damaged")) == COUNT - 1
 
 
 def test_lost_packets_of_a_broadcast_are_reported(tmp_path):

@@ -41,7 +41,7 @@ def test_rtsp_gives_the_frames_of_the_camera(tmp_path):
 def test_a_download_that_breaks_off_is_reported_without_the_password(tmp_path):
     data = encode(tmp_path / "clip.mkv", PICTURES, bf="0").read_bytes()
     with serving(http(data, sent=len(data) * 3 // 4)) as (address, _):
-        error = f"^http://{address}/clip is damaged: it breaks off"
+        error = f"^http://{address}/clip breaks off"
         assert len(read(f"http://me:secret@{address}/clip", error=error)) > 20
 
 

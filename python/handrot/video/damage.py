@@ -19,6 +19,7 @@ class Damage:
         self._index, self._stated = video.index, _stated_seconds(self._format, video)
         self._bad_frames: list[float] = []
         self._faults: list[str] = []
+        self._break: str | None = None
         self._has_begun = self._format in ("mov", "avi", "matroska")
         self._origin = float((video.start_time or 0) * (video.time_base or 0))
         self._reached = 0.0
@@ -65,11 +66,9 @@ class Damage:
             self._bad_frames.append(self._now)
 
     def see_break(self, reason: str) -> None:
-        self._faults.append(f"it breaks off after {self._now:.1f} s ({reason})")
+        self._break = f"breaks off after {self._now:.1f} s ({reason})"
 
     def see_end(self) -> None:
-        if self._faults:
-            return
         is_short = self._reached < self._stated - _LENGTH_SLACK_SECONDS
         if self._format in _FORMATS_WITH_EXACT_LENGTH and is_short:
             self._faults.append(f"it is truncated at {self._reached:.1f} of {self._stated:.1f} s")
@@ -77,7 +76,9 @@ class Damage:
             self._faults.append(fault)
 
     def raise_if_any(self, name: str) -> None:
-        faults = list(self._faults)
+        if self._break and not self._file:  # the connection is at fault, and not the video
+            raise ValueError(f"{name} {self._break}")
+        faults = self._faults or ([f"it {self._break}"] if self._break else [])
         if times := self._bad_frames:
             frames = "1 frame is" if len(times) == 1 else f"{len(times)} frames are"
             faults.append(f"{frames} lost or spoilt, from about {min(times):.1f} s")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +45,8 @@ class Decoder:
     def _start(self, container: av.container.InputContainer) -> None:
         self._container, self._stream = container, video_stream(container, self.name)
         self._damage = Damage(container, self._stream, self._file)
+        # Otherwise HEVC drops, without an error, each frame that builds on a lost one.
+        self._codec.options = {"flags": "+output_corrupt"}
 
     def pictures(self) -> Generator[tuple[np.ndarray, float], None, None]:
         try:
@@ -67,7 +69,7 @@ class Decoder:
         aspect = self._stream.sample_aspect_ratio
         overruled = aspect if aspect != self._codec.sample_aspect_ratio else None
         end = look = None
-        for frame in self._frames():
+        for frame in dropwhile(_builds_on_nothing, self._frames()):
             codec = self._codec
             # Before a change of size, the codec is already some frames ahead.
             if look is None or (codec.width, codec.height) == (frame.width, frame.height):
@@ -117,3 +119,8 @@ class Decoder:
             self._damage.see_break(reason(error))
         self._damage.see_end()
         yield None
+
+
+def _builds_on_nothing(frame: av.VideoFrame) -> bool:
+    """True of the first frames of a recording that starts between key frames."""
+    return frame.is_corrupt and not frame.key_frame
