@@ -1,7 +1,7 @@
 """Lets box arithmetic be written once for torch tensors and for numpy arrays.
 
-Training and the GPU need tensors. On the handful of boxes in one picture, numpy takes a third of
-torch's time for each step, which is a tenth of a fast detection.
+Training, the GPU and the ONNX export need tensors. On the handful of boxes in one picture, numpy
+takes a third of torch's time for each step, which is a tenth of a fast detection.
 """
 
 from typing import Any, TypeVar
@@ -19,6 +19,13 @@ def library_of(array: np.ndarray | torch.Tensor) -> Any:
 
 def join(*columns: Array) -> Array:
     return library_of(columns[0]).concatenate(columns, -1)
+
+
+def constant_like(array: Array, values: Any) -> Array:
+    """`values` in the library, type and device of `array`."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(values, array.dtype)
+    return array.new_tensor(values)
 
 
 def sigmoid(logits: Array) -> Array:

@@ -1,6 +1,10 @@
-"""A picture, resized and padded as the feature pyramid takes it."""
+"""A picture, resized and padded as the feature pyramid takes it.
+
+Arguments of type `Any` are numbers, or tensors in the ONNX export.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +20,13 @@ def scaled_size(height: int, width: int, scale: float) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def padded_length(length: int) -> int:
+def padded_length(length: Any) -> Any:
     return length + -length % STRIDES[-1]
 
 
-def oversampling(scale: float) -> int:
+def oversampling(scale: Any) -> Any:
     """How many bilinear samples, along each axis, make one pixel of a canvas."""
-    return 4 if scale < 1 / 8 else 2 if scale < 0.4 else 1
+    return 1 + (scale < 0.4) + 2 * (scale < 1 / 8)
 
 
 def scaled_canvas(rgb: np.ndarray, scale: float) -> np.ndarray:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from handrot import skeleton
-from handrot.arrays import join, sigmoid
+from handrot.arrays import Array, constant_like, join, sigmoid
 from handrot.geometry import direction_of, rotate, wrap_degrees
 from handrot.hands import Hands, side_fields
 from handrot.networks import LandmarkArchitecture, LandmarkFile
+from handrot.networks.engine import Engine
 from handrot.networks.landmarks import (
     OUTPUT_COLUMNS,
     WORLD_UNIT,
@@ -51,28 +52,40 @@ class Landmarker:
         if not len(squares):
             return lambda: LandmarkOutputs.of(_MIRROR_SIGNS[:0])
         views = self._runner.run_on_patches(self._locate, self._size, batch, squares, owners)
-        return then(views, _mean_of_views)
+        return then(views, mean_of_views)
 
     def decode(self, hands: Hands, squares: np.ndarray, outputs: LandmarkOutputs) -> Hands:
-        turn = direction_of(squares[:, 4:])
-        points = squares[:, None, :2] + rotate(outputs.points, turn) * squares[:, None, 2:3]
+        points, turn = points_in_image(squares, outputs), direction_of(squares[:, 4:])
         world = join(rotate(outputs.world[..., :2], turn), outputs.world[..., 2:])
         return replace(
             hands,
             knuckle_angle=wrap_degrees(skeleton.knuckle_angle(points)),
             landmarks=points,
-            landmark_scores=sigmoid(score_features(outputs) @ self._calibration),
+            landmark_scores=point_scores(outputs, self._calibration),
             world_landmarks=(world - world.mean(1, keepdims=True)) * np.float32(WORLD_UNIT),
             **side_fields(sigmoid(outputs.right_logit)),
         )
 
     def _locate(self, patches: Tensor) -> Tensor:
-        """(N, views, columns), for each patch and any mirror image."""
-        views = (patches, patches.flip(3)) if self._preset.mirrored else (patches,)
-        return torch.stack([read_heat_maps(*self._engine.landmarks(view)) for view in views], 1)
+        return landmark_views(self._engine, self._preset.mirrored, patches)
 
 
-def _mean_of_views(views: np.ndarray) -> LandmarkOutputs:
+def landmark_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:
+    """(N, views, columns), for each patch and any mirror image."""
+    views = (patches, patches.flip(3)) if mirrored else (patches,)
+    return torch.stack([read_heat_maps(*engine.landmarks(view)) for view in views], 1)
+
+
+def mean_of_views(views: Array) -> LandmarkOutputs:
     if views.shape[1] == 1:
         return LandmarkOutputs.of(views[:, 0])
-    return LandmarkOutputs.of((views[:, 0] + views[:, 1] * _MIRROR_SIGNS) / 2)
+    return LandmarkOutputs.of((views[:, 0] + views[:, 1] * constant_like(views, _MIRROR_SIGNS)) / 2)
+
+
+def points_in_image(squares: Array, outputs: LandmarkOutputs) -> Array:
+    offsets = rotate(outputs.points, direction_of(squares[:, 4:]))
+    return squares[:, None, :2] + offsets * squares[:, None, 2:3]
+
+
+def point_scores(outputs: LandmarkOutputs, calibration: Array) -> Array:
+    return sigmoid(score_features(outputs) @ calibration)

@@ -30,7 +30,7 @@ class Pipeline:
     def __init__(
         self, runner: Runner, file: ModelFile, landmarks: LandmarkFile | None, search: Search
     ) -> None:
-        self.runner = runner
+        self.runner, self.file, self.landmark_file = runner, file, landmarks
         self.refiner = Refiner(runner, runner.engine(file), search)
         self.landmarker = Landmarker(runner, landmarks, search.preset) if landmarks else None
 

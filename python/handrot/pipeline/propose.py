@@ -1,6 +1,5 @@
 """The proposer's step: from an image to scored boxes that may be hands."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, Protocol
@@ -62,16 +61,18 @@ class Tile(NamedTuple):
     """x and y of its origin and of the two corners of the part that it owns; floors; scale."""
 
 
-def tiles_of(search: Search, height: int, width: int) -> Iterator[Tile]:
+@lru_cache(maxsize=256)
+def tiles_of(search: Search, height: int, width: int) -> tuple[Tile, ...]:
     """Finest scale first. Tiles overlap, and a window counts in the tile that owns its centre."""
-    scales = search.preset.scales(height, width, search.min_hand_size)
+    tiles, scales = [], search.preset.scales(height, width, search.min_hand_size)
     for scale in scales:
         floors = search.preset.floor_logits(scale == scales[0])
         lengths = map(padded_length, scaled_size(height, width, scale))
         for (rows, own_rows), (columns, own_columns) in product(*map(tile_spans, lengths)):
             owned = own_columns.start, own_rows.start, own_columns.stop, own_rows.stop
             placement = np.array([columns.start, rows.start, *owned, *floors, scale], np.float32)
-            yield Tile(scale, rows, columns, placement)
+            tiles.append(Tile(scale, rows, columns, placement))
+    return tuple(tiles)
 
 
 def window_weights(file: ModelFile, device: torch.device | str = "cpu") -> Windows:

@@ -1,12 +1,16 @@
-"""The refiner's step: from proposals to scored boxes with a direction."""
+"""The refiner's step: from proposals to scored boxes with a direction.
 
-from dataclasses import replace
+An estimate is a row of cx, cy, w, h, degrees, the knuckle angle and the refiner's score.
+"""
+
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from handrot.arrays import Array, constant_like, join
+from handrot.geometry import wrap_degrees
 from handrot.hands import Hands
 from handrot.networks.engine import Engine
 from handrot.networks.refiner import PATCH_SIZE, decode_patches, patch_boxes, turn_upright
@@ -27,53 +31,83 @@ class Refiner:
 
     def __call__(self, batch: Batch, proposals: Proposals) -> Pending[Hands]:
         """One hand for each proposal, with the refiner's own score."""
-        first = self.one_pass(batch, proposals.boxes, proposals.owners)
-        if self._directed and not self._preset.second_pass:
-            return first
-        return then(first, partial(self._second_pass, batch, proposals.owners))
+        estimates = self._estimate(batch, proposals.boxes, proposals.owners)
+        if self._preset.second_pass or not self._directed:
+            estimates = then(estimates, partial(self._second_pass, batch, proposals.owners))
+        return then(estimates, _as_hands)
 
     def one_pass(self, batch: Batch, boxes: np.ndarray, owners: np.ndarray) -> Pending[Hands]:
+        return then(self._estimate(batch, boxes, owners), _as_hands)
+
+    def _estimate(self, batch: Batch, boxes: np.ndarray, owners: np.ndarray) -> Pending[np.ndarray]:
         if not len(boxes):
-            return lambda: Hands.from_boxes(boxes, [])
+            return lambda: np.empty((0, 7), np.float32)
         squares = patch_boxes(boxes)
-        outputs = self._runner.run_on_patches(self._refine, PATCH_SIZE, batch, squares, owners)
-        return then(outputs, partial(_decode, boxes))
+        views = self._runner.run_on_patches(self._refine, PATCH_SIZE, batch, squares, owners)
+        return then(views, partial(decode_views, boxes))
 
     def _refine(self, patches: Tensor) -> Tensor:
-        """(N, views, 11): the direction and the outputs, for each patch and any mirror image."""
-        views = []
-        for pixels in (patches, patches.flip(3)) if self._preset.mirrored else (patches,):
-            features, direction = self.engine.estimate_rotation(pixels)
-            views += [direction, self.engine.detect(turn_upright(features, direction))]
-        return torch.cat(views, 1).view(len(patches), -1, len(_MIRROR_SIGNS))
+        return refiner_views(self.engine, self._preset.mirrored, patches)
 
-    def _second_pass(self, batch: Batch, owners: np.ndarray, first: Hands) -> Hands:
+    def _second_pass(self, batch: Batch, owners: np.ndarray, estimates: np.ndarray) -> np.ndarray:
         """Looks again at each box that the first pass did not rule out.
 
-        A first pass on a turned patch is as good as a second, so it is averaged with other views: a
-        wider one for the box and score, and a closer one for the angles. On an unturned patch it
-        only serves to find the direction.
+        A first pass on a turned patch is as good as a second, so it is averaged with other views.
+        On an unturned patch it only serves to find the direction.
         """
-        survives = first.score > SECOND_PASS_FLOOR
-        survivors, owners = first[survives], owners[survives]
+        survives = estimates[:, 6] > SECOND_PASS_FLOOR
+        first, owners = estimates[survives], owners[survives]
         if self._directed:
-            passes = [
-                self.one_pass(batch, replace(survivors, size=survivors.size * zoom).boxes, owners)
-                for zoom in (_WIDER_VIEW, _CLOSER_VIEW)
-            ]
-            wide, close = (survivors.mean_with(wait()) for wait in passes)
-            again = replace(wide, angle=close.angle, knuckle_angle=close.knuckle_angle)
+            again = self._estimate(batch, zoomed_boxes(first), owners.repeat(2))()
+            estimates[survives] = mean_with_zoomed(first, again)
         else:
-            again = self.one_pass(batch, survivors.boxes, owners)()
-        for name, values in first.per_hand().items():
-            values[survives] = getattr(again, name)
-        return first
+            estimates[survives] = self._estimate(batch, first[:, :5], owners)()
+        return estimates
 
 
-def _decode(proposals: np.ndarray, outputs: np.ndarray) -> Hands:
-    def decode(view: np.ndarray) -> Hands:
+def refiner_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:
+    """(N, views, 11): the direction and the outputs, for each patch and any mirror image."""
+    views = []
+    for pixels in (patches, patches.flip(3)) if mirrored else (patches,):
+        features, direction = engine.estimate_rotation(pixels)
+        views += [direction, engine.detect(turn_upright(features, direction))]
+    return torch.cat(views, 1).view(len(patches), -1, len(_MIRROR_SIGNS))
+
+
+def decode_views(proposals: Array, views: Array) -> Array:
+    """The (N, 7) estimates that `refiner_views` gives for (N, 5) proposals."""
+
+    def decode(view: Array) -> Array:
         boxes, knuckle_angles, scores = decode_patches(proposals, view[:, :2], view[:, 2:])
-        return Hands.from_boxes(boxes, scores, knuckle_angles)
+        return _wrapped(join(boxes, knuckle_angles[:, None], scores[:, None]))
 
-    hands = decode(outputs[:, 0])
-    return hands.mean_with(decode(outputs[:, 1] * _MIRROR_SIGNS)) if outputs.shape[1] > 1 else hands
+    if views.shape[1] == 1:
+        return decode(views[:, 0])
+    return _mean(decode(views[:, 0]), decode(views[:, 1] * constant_like(views, _MIRROR_SIGNS)))
+
+
+def zoomed_boxes(estimates: Array) -> Array:
+    """(2 N, 5): a wider and a closer view of each."""
+    zooms = [[1, 1, zoom, zoom, 1] for zoom in (_WIDER_VIEW, _CLOSER_VIEW)]
+    return (estimates[:, None, :5] * constant_like(estimates, zooms)).reshape(-1, 5)
+
+
+def mean_with_zoomed(first: Array, zoomed: Array) -> Array:
+    """The wider view improves the box and the score, and the closer one the angles."""
+    views = zoomed.reshape(-1, 14)
+    wide, close = views[:, :7], views[:, 7:]
+    return _mean(first, join(wide[:, :4], close[:, 4:6], wide[:, 6:]))
+
+
+def _mean(first: Array, second: Array) -> Array:
+    return _wrapped(first + 0.5 * _wrapped(second - first))
+
+
+def _wrapped(estimates: Array) -> Array:
+    return join(estimates[:, :4], wrap_degrees(estimates[:, 4:6]), estimates[:, 6:])
+
+
+def _as_hands(estimates: np.ndarray) -> Hands:
+    columns = slice(0, 2), slice(2, 4), 4, 6, 5
+    center, size, angle, score, knuckle_angle = (estimates[:, part].copy() for part in columns)
+    return Hands(center, size, angle, score, knuckle_angle)

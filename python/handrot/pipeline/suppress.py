@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from handrot import ops
+from handrot.arrays import Array, library_of
 from handrot.hands import Hands
 from handrot.pipeline.propose import Proposals
 
@@ -30,7 +31,7 @@ class Found(NamedTuple):
         return [replace(self.hands[owners == n], image_size=size) for n, size in enumerate(sizes)]
 
 
-def final_scores(proposer_scores: np.ndarray, refiner_scores: np.ndarray | float) -> np.ndarray:
+def final_scores(proposer_scores: Array, refiner_scores: Array | float) -> Array:
     return (proposer_scores * refiner_scores) ** 0.5
 
 
@@ -52,15 +53,24 @@ def merge_same_landmarks(found: Found) -> Found:
     points, owners = found.hands.landmarks, found.proposals.owners
     if points is None or len(points) < 2:
         return found
-    reach, centers = _SAME_LANDMARKS * np.ptp(points, axis=1).max(1), points.mean(1)
-    # The mean distance between two sets of points is at least that between their centres.
-    gaps = np.hypot(*(axis[:, None] - axis for axis in centers.T))
-    better, worse = ((gaps < reach[:, None]) & (owners[:, None] == owners)).nonzero()
-    if len(better) == len(points):
+    better, worse = same_landmarks(points)
+    if not len(better):
         return found
-    distances = np.linalg.norm(points[better] - points[worse], axis=2).mean(1)
-    same = (better < worse) & (distances < reach[better])
     kept = np.ones(len(points), bool)
-    for first, second in zip(better[same], worse[same], strict=True):
-        kept[second] &= not kept[first]
+    for first, second in zip(better, worse, strict=True):
+        kept[second] &= not (kept[first] and owners[first] == owners[second])
     return found.take(kept)
+
+
+def same_landmarks(points: Array) -> tuple[Array, Array]:
+    """The earlier and the later index of each pair of hands whose (N, 21, 2) points agree."""
+    library = library_of(points)
+    reach = _SAME_LANDMARKS * library.amax(library.amax(points, 1) - library.amin(points, 1), 1)
+    # The mean distance between two sets of points is at least that between their centres.
+    x, y = (points[..., axis].mean(1) for axis in range(2))
+    better, worse = library.where(
+        (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 < reach[:, None] ** 2
+    )
+    distances = library.sqrt(((points[better] - points[worse]) ** 2).sum(2)).mean(1)
+    same = (better < worse) & (distances < reach[better])
+    return better[same], worse[same]

@@ -77,7 +77,7 @@ class BatchProposer:
         """
         device = stacks[0].pixels.device
         count = sum(len(stack.places) for stack in stacks)
-        tilings = [list(tiles_of(self._search, *stack.pixels.shape[2:])) for stack in stacks]
+        tilings = [tiles_of(self._search, *stack.pixels.shape[2:]) for stack in stacks]
         depth = max(map(len, tilings))
         views: dict[tuple[int, ...], list[_View]] = defaultdict(list)
         for stack, tiles in zip(stacks, tilings, strict=True):
