@@ -28,7 +28,7 @@ def _arrow_type(field: Field) -> pa.DataType:
     return kind
 
 
-_NOT_FROM_DETECT = ("track_id", "doubtful")
+_NOT_FROM_DETECT = ("track_id", "seen", "doubtful")
 _HAND = pa.struct(
     {name: _arrow_type(field) for name, field in FIELDS.items() if name not in _NOT_FROM_DETECT}
     | {"xyxy": pa.list_(pa.float64())}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import torch
 
@@ -16,11 +16,13 @@ from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, Mod
 from handrot.pipeline import PRESETS, Pipeline, Search, build_pipeline
 from handrot.pipeline.given_boxes import checked_boxes
 from handrot.threads import usable_threads
-from handrot.tracking import Tracker
+from handrot.tracking import DEFAULT_FPS, Tracker
 from handrot.video import VideoReader
 
 DEFAULT_THRESHOLD = 0.4
 PROPOSALS = ("learned", "conv-svm", "hog-svm")
+
+Frames = str | os.PathLike | int | Iterable[ImageLike]
 
 
 class Detector:
@@ -112,18 +114,53 @@ class Detector:
         check_is_many(images)
         return map(self._best, self.pipeline(many=True).find_many(images, color, self.threshold))
 
+    @overload
     def track(
-        self, frames: str | os.PathLike | int | Iterable[ImageLike], color: Color = "rgb"
-    ) -> Iterator[Hands]:
+        self,
+        frames: Frames,
+        color: Color = ...,
+        *,
+        smoothing: float = ...,
+        fps: float = ...,
+        return_frames: Literal[False] = ...,
+    ) -> Iterator[Hands]: ...
+
+    @overload
+    def track(
+        self,
+        frames: Frames,
+        color: Color = ...,
+        *,
+        smoothing: float = ...,
+        fps: float = ...,
+        return_frames: Literal[True],
+    ) -> Iterator[tuple[Any, Hands]]: ...
+
+    def track(
+        self,
+        frames: Frames,
+        color: Color = "rgb",
+        *,
+        smoothing: float = 1.0,
+        fps: float = DEFAULT_FPS,
+        return_frames: bool = False,
+    ) -> Iterator[Any]:
         """The hands of each frame, lazily, smoothed and with a `track_id`.
 
-        `frames` is the path of a video, the index of a camera, or any iterable of images.
+        Args:
+            frames: a video's path or URL, a camera's index, or any iterable of images.
+            smoothing: 0 gives each frame's own values, and more than 1 is steadier but lags more.
+            fps: the rate of an iterable of images. Videos and cameras have their own times.
+            return_frames: yield (frame, hands). A video's frame is an RGB array.
         """
-        tracker = Tracker(self)
+        tracker = Tracker(self, smoothing, fps)
+        pairs: Iterator[tuple[Any, Hands]]
         if isinstance(frames, str | os.PathLike | int):
-            return (tracker.update(frame.rgb, frame.seconds) for frame in VideoReader(frames))
-        check_is_many(frames)
-        return (tracker.update(frame, color=color) for frame in frames)
+            pairs = ((f.rgb, tracker.update(f.rgb, f.seconds)) for f in VideoReader(frames))
+        else:
+            check_is_many(frames)
+            pairs = ((frame, tracker.update(frame, color=color)) for frame in frames)
+        return pairs if return_frames else (hands for _, hands in pairs)
 
     def _best(self, hands: Hands) -> Hands:
         return hands[: self.max_hands] if self.max_hands else hands

@@ -66,6 +66,8 @@ ANGLE = Kind(mirror=lambda degrees, _: wrap_degrees(-degrees), wrap=wrap_degrees
 SCORE = Kind(decimals=5)
 INTEGER = Kind(np.int64, unknown=-1)
 FLAG = Kind(np.bool_, unknown=False, parse=bool)
+TRUTH = Kind(np.bool_, unknown=None, parse=bool)
+"""A flag that is written when it is false too."""
 POINT_SCORE = Kind(decimals=3)
 WORLD_POINT = Kind(mirror=lambda points, _: _mirror_points(points, 0), smoothed=True, decimals=4)
 SIDE = Kind("<U5", mirror=_other_sides, unknown="", parse=_parse_side)

@@ -17,6 +17,7 @@ from handrot.fields import (
     POINT_SCORE,
     SCORE,
     SIDE,
+    TRUTH,
     WORLD_POINT,
     Field,
     per_hand,
@@ -70,6 +71,8 @@ class Hands:
     """(N,) "left" or "right": the person's own hand, in a picture that is not mirrored."""
     side_score: np.ndarray | None = field(default=None, metadata=per_hand(SCORE))
     """(N,) from 0.5 to 1."""
+    seen: np.ndarray | None = field(default=None, metadata=per_hand(TRUTH))
+    """(N,) set by tracking: False for a hand held through a frame in which it was not found."""
     doubtful: np.ndarray | None = field(default=None, metadata=per_hand(FLAG))
     """(N,) in labels: True for a box that counts neither as a hand nor as background."""
     image_size: tuple[int, int] | None = None

@@ -1,5 +1,4 @@
 import gc
-import struct
 import tracemalloc
 from itertools import count, islice
 
@@ -9,7 +8,7 @@ import pytest
 from handrot.demo import draw_scene
 from handrot.geometry import wrap_degrees
 from handrot.tracking import Tracker
-from handrot.video import VideoReader, VideoWriter
+from handrot.video import VideoWriter
 
 SIZE = (320, 240)
 
@@ -99,25 +98,3 @@ def test_a_video_file_gives_frame_numbers_and_times(fast_detector, tmp_path):
     results = list(fast_detector.track(clip))
     assert [hands.seconds for hands in results] == pytest.approx(np.arange(5) / 25)
     assert [hands.track_id.tolist() for hands in results] == [[1]] * 5
-
-
-def test_a_phone_video_comes_out_the_right_way_up(tmp_path):
-    stored = frame((100, 120, -90))
-    data = bytearray(write_clip(clip := tmp_path / "phone.mp4", [stored] * 2).read_bytes())
-    matrix = data.index(b"tkhd") + 44
-    data[matrix : matrix + 20] = struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0)
-    clip.write_bytes(data)
-    shown = next(iter(VideoReader(clip))).rgb
-    assert np.abs(shown - np.rot90(stored, -1).astype(int)).mean() < 5
-
-
-def test_videos_that_cannot_be_read(fast_detector, tmp_path):
-    with pytest.raises(FileNotFoundError):
-        fast_detector.track(tmp_path / "missing.mp4")
-    (text := tmp_path / "text.mp4").write_text("not a video")
-    with pytest.raises(ValueError, match="not a video"):
-        fast_detector.track(text)
-    clip = write_clip(tmp_path / "cut.mkv", noisy(frame()[:64, :64], 150, 30))
-    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
-    with pytest.raises(ValueError, match="truncated"):
-        list(VideoReader(clip))

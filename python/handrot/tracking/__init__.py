@@ -1,5 +1,5 @@
 """Following hands through a video."""
 
-from handrot.tracking.tracker import Tracker
+from handrot.tracking.tracker import DEFAULT_FPS, Tracker
 
-__all__ = ["Tracker"]
+__all__ = ["DEFAULT_FPS", "Tracker"]

@@ -1,75 +1,101 @@
-"""One hand over time. A pose is cx, cy, w, h, angle and knuckle angle."""
+"""One hand over time."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from handrot.fields import POINT
 from handrot.geometry import wrap_degrees
+from handrot.hands import FIELDS, Hands
+from handrot.tracking.cuts import View
 
-HELD_FRAMES = 3
-REMEMBERED_FRAMES = 15
-
-_CONFIRMING_SIGHTINGS = 2
-_FOLLOWING = np.array([0.8, 0.8, 0.5, 0.5, 0.7, 0.7])
-_SETTLING_FRAMES = 5
-_JUMP_DEGREES = 45
-_DOUBTED_JUMPS = 1
-_FASTEST_TURN = 40  # degrees a frame, which at 30 frames a second is over three turns a second
-_SAME_PLACE = 0.3  # of the hand's size
-_PLAIN_SHIFT = 0.5  # of the hand's size: too much to be noise, whatever the pixels say
+_SMOOTHED = [name for name, field in FIELDS.items() if field.kind.smoothed]
+_NOISE = 0.004  # hand lengths; about the most that the filter lags by, at a smoothing of 1
+_STILL_SECONDS = 1.0  # the span over which a still hand is averaged, at a smoothing of 1
+_OUTLIER_DEGREES, _OUTLIER_SHIFT = 40, 0.2
+_VELOCITY_SECONDS, _COASTING_SECONDS = 0.05, 0.4
+_SIDE_SECONDS, _SURE_SIDE_LOGIT = 2.0, 4.0
+_SUPPORT_HALF_LIFE = 0.35  # seconds
 
 
 class Track:
-    def __init__(self, identity: int, pose: np.ndarray, score: float, support: float) -> None:
-        self.identity, self.pose, self.score = identity, pose.copy(), score
-        self.support = support
-        """The proposer's score when it last saw this hand, fading since."""
-        self.missed_frames = 0
-        self.still_frames = 0
+    """A Kalman filter with one variance for all of a hand's values, and measured process noise."""
+
+    def __init__(self, identity: int, hand: Hands, support: float, view: View, now: float) -> None:
+        self.identity, self.last, self.view, self.seen_at = identity, hand, view, now
         self.reference: tuple[np.ndarray, np.ndarray] | None = None
         """The box in which the hand last moved, and its thumbnail then."""
-        self._seen, self._velocity = pose.copy(), np.zeros(2)
-        self._sightings, self._jumps = 1, 0
+        self.sightings = 1
+        self.side_logit = _side_logit(hand)
+        self._values: dict[str, Any] = hand.per_hand()
+        self._weight = 1.0
+        """The inverse of the variance: how many sightings the values are worth."""
+        self._velocity = np.zeros(2, np.float32)
+        self._support, self._supported_at = support, now
 
-    @property
-    def is_shown(self) -> bool:
-        """A lost hand is held briefly, unless it was only ever a flicker."""
-        held = HELD_FRAMES if self._sightings >= _CONFIRMING_SIGHTINGS else 0
-        return self.missed_frames <= held
+    def support(self, now: float) -> float:
+        """The proposer's score when it last saw this hand, fading since."""
+        return self._support * 0.5 ** ((now - self._supported_at) / _SUPPORT_HALF_LIFE)
 
-    def covers(self, pose: np.ndarray) -> bool:
-        """Whether this hand is in view, with its centre where that pose has its own."""
-        reach = _SAME_PLACE * math.sqrt(self._seen[2] * self._seen[3])
-        return not self.missed_frames and math.dist(pose[:2], self._seen[:2]) < reach
-
-    def expected_box(self) -> np.ndarray:
-        box = self.pose[:5].copy()
-        box[:2] = self._seen[:2] + self._velocity
+    def expected_box(self, now: float) -> np.ndarray:
+        box = self.last.boxes
+        box[:2] += self._travel(now)
         return box
 
-    def miss(self) -> None:
-        self.missed_frames += 1
-        self._velocity *= 0.5
-        self._seen[:2] += self._velocity
-        if self.still_frames == 0:
-            self.pose[:2] += self._velocity
+    def values(self, now: float) -> dict[str, Any]:
+        """The per-hand fields. A hand that was not seen just now goes on at its last velocity."""
+        if now == self.seen_at:
+            return self._values
+        travel = self._travel(now)
+        return {
+            name: value + travel if FIELDS[name].kind is POINT else value
+            for name, value in self._values.items()
+        }
 
-    def observe(self, pose: np.ndarray, score: float, support: float) -> None:
-        if not self.is_shown:
-            self.pose, self._seen, self.still_frames = pose.copy(), pose.copy(), 0
-        change = pose - self.pose
-        change[4:] = wrap_degrees(change[4:])
-        self._jumps = self._jumps + 1 if abs(change[4]) > _JUMP_DEGREES else 0
-        if 0 < self._jumps <= _DOUBTED_JUMPS:
-            change[2:] = 0
-        if math.hypot(*change[:2]) > _PLAIN_SHIFT * math.sqrt(pose[2] * pose[3]):
-            self.still_frames = 0
-        if self.still_frames < _SETTLING_FRAMES:
-            # The mean of what was seen since the hand came to rest.
-            change *= _FOLLOWING / (1 + self.still_frames * _FOLLOWING)
-            change[4:] = change[4:].clip(-_FASTEST_TURN, _FASTEST_TURN)
-            self.pose += change
-        self._velocity += 0.5 * (pose[:2] - self._seen[:2] - self._velocity)
-        self._seen, self.score, self.support = pose.copy(), score, support
-        self.missed_frames = 0
-        self._sightings += 1
+    def observe(
+        self, hand: Hands, support: float, view: View, now: float, motion: float, smoothing: float
+    ) -> None:
+        elapsed, start = now - self.seen_at, self._values["center"]
+        self._filter(hand, elapsed, motion, smoothing)
+        velocity = (self._values["center"] - start) / np.float32(elapsed)
+        share = 1 if self.sightings == 1 else 1 - math.exp(-elapsed / _VELOCITY_SECONDS)
+        self._velocity += share * (velocity - self._velocity)
+        self.sightings += 1
+        share = max(1 / self.sightings, min(elapsed, 0.1) / _SIDE_SECONDS)
+        self.side_logit += share * (_side_logit(hand) - self.side_logit)
+        self.last, self.view, self.seen_at = hand, view, now
+        self._support, self._supported_at = support, now
+
+    def _filter(self, hand: Hands, elapsed: float, motion: float, smoothing: float) -> None:
+        drift = (motion / _NOISE) ** 2 + (elapsed / _STILL_SECONDS) ** 2
+        weight = 1 / (1 / self._weight + drift / smoothing**2) if smoothing else 0
+        new = hand.per_hand()
+        # The mean of two readings of an ambiguous hand is neither, so they are put to a vote.
+        is_outlier = self._is_outlier(new)
+        if is_outlier and weight > 1.5:
+            self._weight = weight - 1
+            return
+        self._weight = 1 if is_outlier else weight + 1
+        if self._weight > 1:
+            for name in _SMOOTHED:
+                if name in new:
+                    blend = FIELDS[name].kind.blend
+                    new[name] = blend(self._values[name], new[name], 1 / self._weight)
+        self._values = new
+
+    def _is_outlier(self, new: dict[str, Any]) -> bool:
+        old, points = self._values, "landmarks" if "landmarks" in new else "center"
+        shift = np.linalg.norm(new[points] - old[points], axis=-1).mean() / new["size"].max()
+        turn = abs(wrap_degrees(float(new["angle"] - old["angle"])))
+        return shift > _OUTLIER_SHIFT or turn > _OUTLIER_DEGREES
+
+    def _travel(self, now: float) -> np.ndarray:
+        return self._velocity * min(now - self.seen_at, _COASTING_SECONDS)
+
+
+def _side_logit(hand: Hands) -> float:
+    if hand.side_score is None:
+        return 0.0
+    sure = min(float(hand.side_score), 1 / (1 + math.exp(-_SURE_SIDE_LOGIT)))
+    return math.log(sure / (1 - sure)) * (1 if hand.side == "right" else -1)

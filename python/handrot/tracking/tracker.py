@@ -1,25 +1,33 @@
-"""The detector with a memory: the last frame's hands join the next frame's proposals."""
+"""The detector with a memory: each hand keeps its id, and is looked for where it was."""
 
+import math
+from dataclasses import replace
 from itertools import count
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from handrot.hands import Hands
+from handrot.arrays import sigmoid
+from handrot.geometry import side_of, wrap_degrees
+from handrot.hands import FIELDS, Hands, side_fields
 from handrot.images import Color, ImageLike, to_rgb
 from handrot.pipeline import Pipeline, Search
-from handrot.pipeline.propose import Proposals
+from handrot.pipeline.runner import Batch, run_steps
 from handrot.pipeline.suppress import final_scores
 from handrot.threads import torch_threads
-from handrot.tracking.stillness import has_moved, thumbnails
-from handrot.tracking.track import HELD_FRAMES, REMEMBERED_FRAMES, Track
+from handrot.tracking.assignment import assign
+from handrot.tracking.cuts import View
+from handrot.tracking.motion import motion_between, thumbnails
+from handrot.tracking.track import Track
 
-_SUPPORT_KEPT_A_FRAME = 0.93
+DEFAULT_FPS = 30.0
+HELD_SECONDS, REMEMBERED_SECONDS = 0.11, 2.0
+_SEARCHED_SECONDS = 0.21  # for which a lost hand is looked for at its expected place
 # The refiner learned from proposals, and is unsure of an empty place that a hand has left.
-_LEAST_SCORE_FROM_MEMORY = 0.7
-# How far from its expected place a hand is still the same, in hand sizes. A hand is mostly lost in
-# the blur of a quick move, so the reach grows for a few frames.
-_REACH, _REACH_A_MISSED_FRAME, _LONGEST_REACH = 1.5, 0.5, 3.5
+_FOUND_SCORE, _HELD_SCORE = 0.7, 0.15
+_SAME_PLACE = 0.5  # of a hand's size
+# A hand this close to its expected box was seen as well as from a fresh proposal.
+_EXPECTED_SHIFT, _EXPECTED_TURN = 0.15, 15
 
 
 class PipelineSource(Protocol):
@@ -34,101 +42,180 @@ class PipelineSource(Protocol):
     def pipeline(self) -> Pipeline: ...
 
 
-class Tracker:
-    """Give it the frames of one video in order. `Detector.track` does so for you."""
+class _Sighting(NamedTuple):
+    track: Track | None
+    hand: Hands
+    support: float
 
-    def __init__(self, detector: PipelineSource) -> None:
-        self._detector = detector
+
+class Tracker:
+    """Give it the frames of one video in order. `Detector.track` does so for you.
+
+    Args:
+        smoothing: 0 gives each frame's own values, and more than 1 is steadier but lags more.
+        fps: the frame rate to assume for frames that come without a time.
+    """
+
+    def __init__(
+        self, detector: PipelineSource, smoothing: float = 1.0, fps: float = DEFAULT_FPS
+    ) -> None:
+        if not 0 <= smoothing < math.inf:
+            raise ValueError(f"smoothing must be a finite number of 0 or more, got {smoothing}")
+        if not 0 < fps < math.inf:
+            raise ValueError(f"fps must be a positive number, got {fps}")
+        self._detector, self._smoothing, self._fps = detector, float(smoothing), float(fps)
         self._tracks: list[Track] = []
         self._identities = count(1)
         self._frame = 0
         self._shape: tuple[int, ...] = ()
+        self._seconds: float | None = None
+        self._now = 0.0
+        """A clock that only goes forward, whatever times the frames state."""
+        self._nothing: Hands
+        """No hands, with the fields that the pipeline gives."""
 
     def update(self, image: ImageLike, seconds: float | None = None, color: Color = "rgb") -> Hands:
-        """The smoothed hands of the next frame, with their `track_id`."""
+        """The smoothed hands of the next frame, with their `track_id` and `seen`."""
+        if seconds is not None and not math.isfinite(seconds):
+            raise ValueError(f"seconds must be a finite number or None, got {seconds}")
         rgb = to_rgb(image, color)
         if rgb.shape != self._shape:
             self._tracks, self._shape = [], rgb.shape
-        poses, scores, supports = self._look(rgb)
+        before, view = self._now, View(rgb)
+        self._advance(seconds)
+        self._tracks = [
+            t for t in self._tracks if t.seen_at == before or self._away(t) < REMEMBERED_SECONDS
+        ]
+        in_scene = [track for track in self._tracks if view.continues(track.view)]
+        pipeline = self._detector.pipeline()
+        with pipeline.runner.running():
+            sightings, held = self._look(
+                pipeline, pipeline.runner.load(rgb, "rgb"), in_scene, before
+            )
         with torch_threads(1):
-            self._check_stillness(rgb)
-        self._assign(poses, scores, supports)
-        shown = [track for track in self._tracks if track.is_shown]
-        shown = sorted(shown, key=lambda track: -track.score)[: self._detector.max_hands]
-        smoothed = np.array([track.pose for track in shown]).reshape(-1, 6)
+            seen = self._observe(rgb, view, sightings)
         self._frame += 1
-        return Hands.from_boxes(
-            smoothed[:, :5],
-            [track.score for track in shown],
-            smoothed[:, 5],
-            track_id=np.array([track.identity for track in shown], np.int64),
+        return self._report(seen + held, seconds)
+
+    def _advance(self, seconds: float | None) -> None:
+        elapsed = 0.0 if seconds is None or self._seconds is None else seconds - self._seconds
+        self._now += float(elapsed) if elapsed > 1e-6 else 1 / self._fps
+        self._seconds = seconds
+
+    def _away(self, track: Track) -> float:
+        return self._now - track.seen_at
+
+    def _look(
+        self, pipeline: Pipeline, batch: Batch, tracks: list[Track], before: float
+    ) -> tuple[list[_Sighting], list[Track]]:
+        """The hands that are found, and the tracks to hold although theirs is not."""
+        recent = [track for track in tracks if self._away(track) < _SEARCHED_SECONDS]
+        is_due = self._frame % self._detector.search.preset.frames_a_scan == 0
+        if self._smoothing and not is_due and recent and all(t.seen_at == before for t in recent):
+            expected, refined, is_found = self._refine(pipeline, batch, recent)
+            if is_found.all() and _is_as_expected(expected, refined) and not _is_crowded(refined):
+                return self._sightings(pipeline, batch, recent, refined), []
+
+        found = run_steps(pipeline.steps(self._detector.threshold), batch)
+        self._nothing = found.hands[:0]
+        matches = assign(tracks, found.hands, self._now)
+        owners = {index: track for track, index in matches.items()}
+        sightings = [
+            _Sighting(owners.get(index), hand, float(found.proposals.scores[index]))
+            for index, hand in enumerate(found.hands)
+        ]
+        lost = [track for track in recent if track not in matches and track.sightings > 1]
+        if not lost:
+            return sightings, []
+        expected, refined, is_found = self._refine(pipeline, batch, lost)
+        is_free = ~_same_places(refined.boxes, found.hands.boxes).any(1)
+        is_free &= ~np.tril(_same_places(refined.boxes, refined.boxes), -1).any(1)
+        is_held = is_free & ~is_found & (refined.score > _HELD_SCORE)
+        if len(again := np.flatnonzero(is_free & is_found)):
+            sightings += self._sightings(pipeline, batch, [lost[n] for n in again], refined[again])
+        held = [lost[n] for n in np.flatnonzero(is_held)]
+        return sightings, [track for track in held if self._away(track) < HELD_SECONDS]
+
+    def _refine(
+        self, pipeline: Pipeline, batch: Batch, tracks: list[Track]
+    ) -> tuple[np.ndarray, Hands, np.ndarray]:
+        """Each track's expected box, the refiner's hand there, and whether it counts as found."""
+        expected = np.array([track.expected_box(self._now) for track in tracks])
+        refined = pipeline.refiner.one_pass(batch, expected, np.zeros(len(tracks), np.int64))()
+        scores = final_scores(self._supports(tracks), refined.score)
+        is_found = (refined.score >= _FOUND_SCORE) & (scores >= self._detector.threshold)
+        return expected, refined, is_found
+
+    def _supports(self, tracks: list[Track]) -> np.ndarray:
+        return np.array([track.support(self._now) for track in tracks], np.float32)
+
+    def _sightings(
+        self, pipeline: Pipeline, batch: Batch, tracks: list[Track], refined: Hands
+    ) -> list[_Sighting]:
+        supports = self._supports(tracks)
+        hands = replace(refined, score=final_scores(supports, refined.score))
+        if pipeline.landmarker:
+            hands = pipeline.landmarker(batch, hands, np.zeros(len(hands), np.int64))()
+        return list(map(_Sighting, tracks, hands, supports.tolist()))
+
+    def _observe(self, rgb: np.ndarray, view: View, sightings: list[_Sighting]) -> list[Track]:
+        """Updates or starts each sighting's track."""
+        references = {t: t.reference for t, *_ in sightings if t and t.reference}
+        motions = {}
+        if references:
+            boxes, before = map(np.array, zip(*references.values(), strict=True))
+            shifts = motion_between(before, thumbnails(rgb, boxes))
+            motions = dict(zip(references, shifts.tolist(), strict=True))
+        seen = []
+        for track, hand, support in sightings:
+            if track:
+                track.observe(
+                    hand, support, view, self._now, motions.get(track, 0), self._smoothing
+                )
+            else:
+                track = Track(next(self._identities), hand, support, view, self._now)
+                self._tracks.append(track)
+            seen.append(track)
+        # A still hand keeps its reference, so that slow motion adds up until it shows.
+        moved = [track for track in seen if self._smoothing and motions.get(track) != 0]
+        if moved:
+            boxes = np.array([track.last.boxes for track in moved])
+            for track, box, thumbnail in zip(moved, boxes, thumbnails(rgb, boxes), strict=True):
+                track.reference = box, thumbnail
+        return seen
+
+    def _report(self, tracks: list[Track], seconds: float | None) -> Hands:
+        tracks = sorted(tracks, key=lambda t: -t.values(t.seen_at)["score"])
+        tracks = tracks[: self._detector.max_hands]
+        rows = [track.values(self._now) for track in tracks]
+        columns: dict[str, Any] = {
+            name: np.array([row[name] for row in rows], empty.dtype).reshape(
+                -1, *FIELDS[name].shape
+            )
+            for name, empty in self._nothing.per_hand().items()
+        }
+        if "side" in columns:
+            columns |= side_fields(sigmoid(np.array([track.side_logit for track in tracks])))
+        return Hands(
+            **columns,
+            track_id=np.array([track.identity for track in tracks], np.int64),
+            seen=np.array([track.seen_at == self._now for track in tracks], bool),
             frame=self._frame - 1,
             seconds=seconds,
+            image_size=(self._shape[1], self._shape[0]),
         )
 
-    def _look(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """This frame's poses, their final scores, and their proposals' scores."""
-        detector, pipeline = self._detector, self._detector.pipeline()
-        followed = [track for track in self._tracks if track.is_shown]
-        for track in followed:
-            track.support *= _SUPPORT_KEPT_A_FRAME
-        rows = np.array([[*t.expected_box(), t.support] for t in followed], np.float32)
-        remembered = rows.reshape(-1, 6)
-        proposals = Proposals.of_one_image(remembered[:, :5], remembered[:, 5])
-        all_is_well = followed and not any(track.missed_frames for track in followed)
-        with pipeline.runner.running():
-            batch = pipeline.runner.load(rgb, "rgb")
-            if not all_is_well or self._frame % detector.search.preset.frames_a_scan == 0:
-                fresh = pipeline.propose(detector.threshold, batch)()
-                proposals = Proposals(*map(np.concatenate, zip(fresh, proposals, strict=True)))
-            hands, sources = pipeline.refine(detector.threshold, batch, proposals)()
-        is_fresh = ~np.isin(sources.scores, remembered[:, 5])
-        kept = is_fresh | (hands.score >= final_scores(sources.scores, _LEAST_SCORE_FROM_MEMORY))
-        poses = np.column_stack([hands.boxes, hands.knuckle_angle]).astype(float)
-        return poses[kept], hands.score[kept], sources.scores[kept]
 
-    def _check_stillness(self, rgb: np.ndarray) -> None:
-        watched = [(t, *t.reference) for t in self._tracks if t.reference is not None]
-        if watched:
-            tracks, boxes, before = zip(*watched, strict=True)
-            moved = has_moved(np.array(before), thumbnails(rgb, np.array(boxes)))
-            for track, is_moving in zip(tracks, moved, strict=True):
-                track.still_frames = 0 if is_moving else track.still_frames + 1
-        if moving := [track for track in self._tracks if track.still_frames == 0]:
-            places = np.array([track.expected_box() for track in moving])
-            for track, box, view in zip(moving, places, thumbnails(rgb, places), strict=True):
-                track.reference = box, view
-
-    def _assign(self, poses: np.ndarray, scores: np.ndarray, supports: np.ndarray) -> None:
-        matches = _match(self._tracks, poses)
-        for index, track in enumerate(self._tracks):
-            if (found := matches.get(index)) is None:
-                track.miss()
-            else:
-                track.observe(poses[found], scores[found], supports[found])
-        self._tracks = [t for t in self._tracks if t.missed_frames <= REMEMBERED_FRAMES]
-        for found in sorted(set(range(len(poses))) - set(matches.values())):
-            # The remembered box and a fresh one can both outlast suppression on a blurred hand.
-            if not any(track.covers(poses[found]) for track in self._tracks):
-                identity = next(self._identities)
-                self._tracks.append(Track(identity, poses[found], scores[found], supports[found]))
+def _same_places(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    gaps = np.linalg.norm(boxes[:, None, :2] - others[:, :2], axis=2)
+    return gaps < _SAME_PLACE * np.maximum(side_of(boxes)[:, None], side_of(others))
 
 
-def _match(tracks: list[Track], poses: np.ndarray) -> dict[int, int]:
-    """The index of each track's pose, nearest pairs first."""
-    if not tracks:
-        return {}
-    expected = np.array([track.expected_box() for track in tracks])[:, None]
-    old, new = np.sqrt(expected[..., 2] * expected[..., 3]), np.sqrt(poses[:, 2] * poses[:, 3])
-    distance = np.hypot(expected[..., 0] - poses[:, 0], expected[..., 1] - poses[:, 1]) / old
-    distance += np.abs(np.log(new / old))
-    unlike = (1 - np.cos(np.radians(expected[..., 4] - poses[:, 4]))) * 0.25
-    missed = np.array([[track.missed_frames] for track in tracks])
-    reach = np.minimum(_REACH + _REACH_A_MISSED_FRAME * missed, _LONGEST_REACH)
-    candidates = np.argwhere(distance < reach)
-    cost = (distance + unlike + 0.5 * (missed > HELD_FRAMES))[tuple(candidates.T)]
-    matches: dict[int, int] = {}
-    for track, found in candidates[cost.argsort(kind="stable")].tolist():
-        if track not in matches and found not in matches.values():
-            matches[track] = found
-    return matches
+def _is_crowded(hands: Hands) -> bool:
+    return _same_places(hands.boxes, hands.boxes).sum() > len(hands)
+
+
+def _is_as_expected(expected: np.ndarray, hands: Hands) -> bool:
+    shifts = np.linalg.norm(hands.center - expected[:, :2], axis=1) / side_of(expected)
+    turns = abs(wrap_degrees(hands.angle - expected[:, 4]))
+    return bool((shifts < _EXPECTED_SHIFT).all() and (turns < _EXPECTED_TURN).all())
