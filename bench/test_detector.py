@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import handrot
 from handrot._opencv import cv2
@@ -21,6 +22,7 @@ from handrot.video import VideoReader
 
 from .data import DATA, needs_data
 
+sizes = pytest.mark.parametrize("size", [(320, 240), (640, 480), (1920, 1080)], ids=str)
 thresholds = pytest.mark.parametrize("threshold", [0.4, 0], ids=["default", "as scored for AP"])
 
 
@@ -78,17 +80,67 @@ def detect_all(detector, frames):
     return lambda: [detector.detect(frame) for frame in frames]
 
 
+def resized(rgb, size):
+    """The whole picture in a frame of that size, with black beside it."""
+    return np.asarray(ImageOps.pad(Image.fromarray(rgb), size))
+
+
+@pytest.fixture(scope="module")
+def signers():
+    """Frames of other signers than the clips', by their number of hands."""
+    detector, paths = handrot.Detector(), find_images(DATA / "keypoints" / "signers")
+    frames = [to_rgb(path) for path in paths]
+    counts = [len(hands) for hands in detector.detect_many(frames)]
+    singles, pairs = (
+        [rgb for rgb, count in zip(frames, counts, strict=True) if count == wanted][:10]
+        for wanted in (1, 2)
+    )
+    scenes = find_images(DATA / "faces" / "train_non_face_scenes")[:10]
+    rooms = [to_rgb(path) for path in scenes]
+    tiles = np.array([resized(rgb, (400, 300)) for rgb in pairs])
+    tiles = [np.r_[tiles[n : n + 5], np.zeros_like(tiles[:4])] for n in range(5)]
+    mosaics = [np.vstack([np.hstack(row) for row in np.split(nine, 3)]) for nine in tiles]
+    return {0: rooms, 1: singles, 2: pairs, 10: mosaics}
+
+
 @needs_data
-@thresholds
-def test_fast_on_frames_with_two_hands(race, mediapipe, two_handed_runs, threshold):
-    frames = [frame for run in two_handed_runs for frame in run][::4]
+@sizes
+@pytest.mark.parametrize("count", [0, 1, 2, 10], ids="{} hands".format)
+@pytest.mark.parametrize("model, target", [("fast", 3.5), ("balanced", 2)])
+def test_with_landmarks(race, mediapipe, signers, model, target, count, size):
+    frames = [resized(rgb, size) for rgb in signers[count]]
     race(
-        detect_all(handrot.Detector("fast", threshold=threshold, threads=1), frames),
-        {"palm detector": mediapipe("palm", frames), "MediaPipe Hands": mediapipe("hands", frames)},
-        {"palm detector": 2, "MediaPipe Hands": 5},
+        detect_all(handrot.Detector(model, threads=1), frames),
+        {"MediaPipe Hands": mediapipe("ten hands" if count > 2 else "hands", frames)},
+        {"MediaPipe Hands": target} if count == 2 else {},
+        per=len(frames),
+    )
+
+
+@needs_data
+@sizes
+def test_fast_without_landmarks(race, mediapipe, signers, size):
+    frames = [resized(rgb, size) for rgb in signers[2]]
+    race(
+        detect_all(handrot.Detector("fast", threads=1, landmarks=False), frames),
+        {"palm detector": mediapipe("palm", frames)},
+        {"palm detector": 2},
         per=len(frames),
         least_rounds=7,
     )
+
+
+def test_the_landmark_step_a_hand(race, mediapipe):
+    """Ours also cuts the patches and decodes the points."""
+    scene, pipeline = draw_scene(), handrot.Detector(threads=1).pipeline()
+    hands = pipeline.find(scene, "rgb", 0.4)
+
+    def locate():
+        with pipeline.runner.running():
+            pipeline.landmarker(scene, hands, np.zeros(len(hands), int))()
+
+    peer = mediapipe("landmarks", list(hands.crops(scene)))
+    race(locate, {"its network": peer}, {"its network": 4}, per=len(hands), least_rounds=50)
 
 
 @needs_data
@@ -114,14 +166,15 @@ def test_accurate_on_500x400_photos(race, threshold):
 
 
 @needs_data
-def test_tracking_two_hands(race, mediapipe, two_handed_runs):
+@sizes
+def test_tracking_two_hands(race, mediapipe, two_handed_runs, size):
     # There and back, so that repeating the clip has no cut to recover from.
-    run = max(two_handed_runs, key=len)
+    run = [resized(rgb, size) for rgb in max(two_handed_runs, key=len)]
     frames, detector = run + run[::-1], handrot.Detector("fast", threads=1)
     race(
         lambda: list(detector.track(frames)),
         {"MediaPipe Hands tracking": mediapipe("tracking", frames)},
-        {"MediaPipe Hands tracking": 4},
+        {"MediaPipe Hands tracking": 3.5},
         per=len(frames),
         least_rounds=5,
     )

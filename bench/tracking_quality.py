@@ -13,7 +13,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from tracking_scenes import HAND_LENGTH, MOTIONS, SIZE, Subject, crossing, moving
 
 import handrot
 from handrot._opencv import cv2
@@ -21,6 +20,7 @@ from handrot.formats import read_dataset
 from handrot.geometry import wrap_degrees
 from handrot.images import find_images, to_rgb
 from handrot.skeleton import knuckle_angle
+from tracking_scenes import HAND_LENGTH, MOTIONS, SIZE, Subject, crossing, moving
 
 RATES = (10, 30, 60)
 SAME_HAND = 0.6  # the mean distance between landmarks, in hand lengths

@@ -3,6 +3,7 @@
 import json
 import lzma
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from hand_checks import assert_found
 from handrot import Detector, HogDetector
 from handrot.formats import read_dataset, read_results
 from handrot.images import to_rgb
-from handrot.networks import HandModel, ModelFile
+from handrot.networks import Architecture, HandModel, ModelFile
 from handrot.training import Recipe, train, trainer
 
 RELEASED = Path(__file__).with_name("released")
@@ -72,3 +73,22 @@ def test_a_checkpoint_resumes(hand_model, tmp_path, monkeypatch, capsys):
     assert "resuming at step 1 of 2" in capsys.readouterr().err
     history = json.loads(output.with_suffix(".history.json").read_text())
     assert [row["step"] for row in history] == [1, 2]
+
+
+def test_a_checkpoint_from_imagenet_resumes_without_a_knuckle_head(tmp_path, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(trainer, "HandModel", lambda start, pretrained=False: HandModel(start))
+    monkeypatch.setattr(trainer, "_finished_model", interrupt)
+    shutil.copy(RELEASED / "scene.png", tmp_path)
+    labels, output = tmp_path / "labels.jsonl", tmp_path / "run.safetensors"
+    labels.write_text((RELEASED / "results.jsonl").read_text().splitlines()[0])
+    recipe = Recipe(steps=1, batch_size=1, scene_size=64, patches_per_scene=2, mining_rounds=0)
+    run = partial(train, [read_dataset(labels)], output, recipe, device="cpu")
+    with pytest.raises(KeyboardInterrupt):
+        run(start=Architecture(knuckle_head=False))
+    monkeypatch.setattr(trainer, "_finished_model", lambda model, *_: model.to_file())
+    run(start=Architecture())
+    assert "resuming at step 1 of 1" in capsys.readouterr().err
+    assert not HandModel.load(output).architecture.knuckle_head

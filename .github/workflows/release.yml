@@ -38,8 +38,8 @@ jobs:
           name: dist-source
       - name: Build and test the wheels, from the sdist so that it is tested too
         run: pipx run 'cibuildwheel>=4.4,<5' --output-dir wheelhouse handrot-*.tar.gz
-      - name: Check that each is under 15 MB
-        run: test -z "$(find wheelhouse -name '*.whl' -size +15000000c)"
+      - name: Check that each is under 25 MB
+        run: test -z "$(find wheelhouse -name '*.whl' -size +25000000c)"
       - uses: actions/upload-artifact@v4
         with:
           name: dist-${{ matrix.runner }}

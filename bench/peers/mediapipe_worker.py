@@ -14,20 +14,19 @@ import mediapipe
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-PALM_MODEL = Path(mediapipe.__file__).parent / "modules/palm_detection/palm_detection_full.tflite"
-PALM_SIZE = 192
+MODULES = Path(mediapipe.__file__).parent / "modules"
 
 
-def palm_detector():
+def network_alone(name, size):
     """Resizing and the network, with the decoding and NMS that a user would need left out."""
-    network = Interpreter(str(PALM_MODEL), num_threads=1)
+    network = Interpreter(str(MODULES / name / f"{name}_full.tflite"), num_threads=1)
     network.allocate_tensors()
     source = network.get_input_details()[0]["index"]
 
     def run(rgb):
-        scale = PALM_SIZE / max(rgb.shape)
+        scale = size / max(rgb.shape)
         small = cv2.resize(rgb, None, fx=scale, fy=scale)
-        canvas = np.zeros((1, PALM_SIZE, PALM_SIZE, 3), np.float32)
+        canvas = np.zeros((1, size, size, 3), np.float32)
         canvas[0, : small.shape[0], : small.shape[1]] = small * np.float32(1 / 255)
         network.set_tensor(source, canvas)
         network.invoke()
@@ -42,8 +41,10 @@ def hands(**options):
 
 
 JOBS = {
-    "palm": palm_detector,
+    "palm": lambda: network_alone("palm_detection", 192),
+    "landmarks": lambda: network_alone("hand_landmark", 224),
     "hands": lambda: hands(static_image_mode=True, max_num_hands=2),
+    "ten hands": lambda: hands(static_image_mode=True, max_num_hands=10),
     "tracking": lambda: hands(static_image_mode=False, max_num_hands=2),
 }
 

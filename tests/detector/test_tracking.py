@@ -5,9 +5,13 @@ from itertools import count, islice
 import numpy as np
 import pytest
 
-from handrot.demo import draw_scene
+from handrot import Detector, Hands
+from handrot.demo import draw_hand, draw_scene
+from handrot.formats.results import hands_fields
 from handrot.geometry import wrap_degrees
 from handrot.tracking import Tracker
+from handrot.tracking.cuts import View
+from handrot.tracking.track import Track
 from handrot.video import VideoWriter
 
 SIZE = (320, 240)
@@ -38,17 +42,85 @@ def test_passing_hands_keep_their_ids(fast_detector):
     assert top_first in ({(1, 2)}, {(2, 1)})
 
 
-def test_turning_through_the_seam_lags_under_two_frames(fast_detector):
-    frames = [frame((160, 120, degrees)) for degrees in range(140, 224, 4)]
-    tracked = np.array([hands.angle[0] for hands in fast_detector.track(frames)])
-    detected = np.array([hands.angle[0] for hands in fast_detector.detect_many(frames)])
-    assert np.abs(wrap_degrees(np.diff(tracked))).max() < 12
-    assert abs(wrap_degrees(detected - tracked).mean()) < 2 * 4
+def angle_errors(results, degrees):
+    return abs(wrap_degrees(np.array([hands.angle[0] for hands in results]) - degrees))
+
+
+@pytest.mark.parametrize(
+    "degrees",
+    [np.arange(140, 224, 4), np.r_[[0] * 6, 50, 100, [150] * 12]],
+    ids=["through the seam", "a sudden turn"],
+)
+def test_a_turning_hand_is_as_accurate_as_frame_by_frame(fast_detector, degrees):
+    frames = [frame((160, 120, each)) for each in degrees]
+    results = list(fast_detector.track(frames))
+    detected = angle_errors(fast_detector.detect_many(frames), degrees)
+    assert angle_errors(results, degrees).mean() < detected.mean() + 1
+    assert {int(hand.track_id) for hands in results for hand in hands} == {1}
+
+
+def test_crossing_hands_keep_their_ids_and_sides(fast_detector):
+    def crossing(x):
+        rgb = frame((x, 120, 0))[:, ::-1].copy()
+        draw_hand(rgb, (x, 120, 56, 80, 0))
+        return rgb
+
+    # They stop where they meet, so that only their sides can tell them apart afterwards.
+    results = list(fast_detector.track(map(crossing, 160 + 100 * np.linspace(-1, 1, 30) ** 3)))
+    first, last = (hands[hands.center[:, 0].argsort()] for hands in (results[0], results[-1]))
+    assert first.track_id.tolist() == last.track_id[::-1].tolist()
+    assert first.side.tolist() == last.side[::-1].tolist() and first.side[0] != first.side[1]
 
 
 def test_a_still_hand_is_steady_under_noise(fast_detector):
-    angles = [hands.angle[0] for hands in fast_detector.track(noisy(frame((160, 120, 30)), 40))]
-    assert np.std(angles) < 0.3
+    frames = list(noisy(frame((160, 120, 30)), 40))
+    results = list(fast_detector.track(frames))
+    assert np.std([hands.angle[0] for hands in results[10:]]) < 0.3
+    tracked, detected = (
+        np.std([hands.landmarks[0] for hands in each], 0).mean()
+        for each in (results[10:], fast_detector.detect_many(frames))
+    )
+    assert tracked < detected / 5
+
+
+def test_no_smoothing_gives_each_frames_own_hands(fast_detector):
+    frames = list(noisy(frame((160, 120, 30)), 5))
+    for rgb, hands in fast_detector.track(frames, smoothing=0, return_frames=True):
+        expected = fast_detector.detect(rgb)
+        np.testing.assert_array_equal(hands.boxes, expected.boxes)
+        np.testing.assert_array_equal(hands.landmarks, expected.landmarks)
+        assert hands.seen.tolist() == [True] and hands.image_size == SIZE
+
+
+@pytest.mark.parametrize("fps", [10, 60])
+def test_a_wrong_first_sighting_is_outvoted_although_nothing_moves(fps):
+    right, wrong = (Hands.from_boxes([50, 50, 30, 40, degrees], [1])[0] for degrees in (0, 150))
+    view = View(frame())
+    track = Track(1, wrong, 1, view, 0)
+    for index in range(1, 3 * fps):
+        track.observe(wrong if index < fps else right, 1, view, index / fps, 0, 1)
+        assert track.values(index / fps)["angle"] in (0, 150)
+    assert track.values(index / fps)["angle"] == 0
+
+
+@pytest.mark.parametrize("option", [{"smoothing": -1}, {"smoothing": np.nan}, {"fps": 0}])
+def test_bad_options_are_refused_at_once(fast_detector, option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        fast_detector.track([], **option)
+
+
+def test_times_that_repeat_or_go_back_do_no_harm(fast_detector):
+    tracker, rgb = Tracker(fast_detector), frame((160, 120, 0))
+    for seconds in (5, 5, 0, None, 1000):
+        hands = tracker.update(rgb, seconds)
+        assert hands.track_id.tolist() == [1] and np.isfinite(hands.landmarks).all()
+
+
+def test_tracking_without_landmarks():
+    frames = [frame((100 + 8 * n, 120, 0)) for n in range(5)] + [frame()]
+    *results, empty = Detector("fast", landmarks=False).track(frames)
+    assert [hands.track_id.tolist() for hands in results] == [[1]] * 5
+    assert empty.landmarks is None and empty.side is None and empty.seen.shape == (0,)
 
 
 def test_a_slow_turn_is_not_taken_for_stillness(fast_detector):
@@ -57,11 +129,31 @@ def test_a_slow_turn_is_not_taken_for_stillness(fast_detector):
     assert angles[-1] - angles[0] == pytest.approx(19.5, abs=5)
 
 
-def test_a_lost_hand_is_held_briefly_and_remembered_longer(fast_detector):
+def test_a_hand_that_leaves_is_not_reported_but_is_remembered(fast_detector):
     hand, none = frame((160, 120, 0)), frame()
     frames = [hand] * 3 + [none] * 6 + [hand] + [none] * 20 + [hand]
-    ids = [hands.track_id.tolist() for hands in fast_detector.track(frames)]
-    assert ids == [[1]] * 6 + [[]] * 3 + [[1]] * 4 + [[]] * 17 + [[2]]
+    ids = [hands.track_id.tolist() for hands in fast_detector.track(frames, fps=10)]
+    assert ids == [[1]] * 3 + [[]] * 6 + [[1]] + [[]] * 20 + [[2]]
+
+
+def test_a_hand_that_is_there_but_not_found_is_held_briefly():
+    detector, rgb = Detector("fast"), frame((160, 120, 0))
+    tracker = Tracker(detector)
+    seen = [tracker.update(rgb) for _ in range(3)]
+    detector.threshold = 1
+    held = [tracker.update(rgb) for _ in range(5)]
+    assert [hands.seen.tolist() for hands in seen + held] == [[True]] * 3 + [[False]] * 3 + [[]] * 2
+    np.testing.assert_allclose(held[0].landmarks, seen[-1].landmarks, atol=1)
+    assert [hands_fields(h)["hands"][0]["seen"] for h in (seen[0], held[0])] == [True, False]
+
+
+def test_no_track_outlives_a_cut(fast_detector):
+    room = draw_scene([], SIZE, seed=3) // 2
+    other = room.copy()
+    draw_hand(other, (40, 60, 56, 80, 0))
+    for after, expected in ((room, []), (other, [2])):
+        results = list(fast_detector.track([frame((110, 120, 0))] * 4 + [after] * 2))
+        assert [hands.track_id.tolist() for hands in results[4:]] == [expected] * 2
 
 
 def test_a_second_hand_is_found_within_three_frames(fast_detector):
@@ -80,7 +172,7 @@ def test_a_bad_frame_leaves_the_tracker_working(fast_detector):
 
 def test_memory_stays_flat_as_hands_come_and_go(fast_detector):
     hand, none = frame((160, 120, 0))[::2, ::2], frame()[::2, ::2]
-    results = fast_detector.track(hand if n % 20 < 2 else none for n in count())
+    results = fast_detector.track((hand if n % 20 < 2 else none for n in count()), fps=5)
     tracemalloc.start()
     try:
         sizes = []
@@ -95,6 +187,7 @@ def test_memory_stays_flat_as_hands_come_and_go(fast_detector):
 
 def test_a_video_file_gives_frame_numbers_and_times(fast_detector, tmp_path):
     clip = write_clip(tmp_path / "clip é.mp4", [frame((100 + 5 * n, 120, 0)) for n in range(5)])
-    results = list(fast_detector.track(clip))
+    frames, results = zip(*fast_detector.track(clip, return_frames=True), strict=True)
+    assert np.abs(frames[0] - frame((100, 120, 0)).astype(int)).mean() < 5
     assert [hands.seconds for hands in results] == pytest.approx(np.arange(5) / 25)
     assert [hands.track_id.tolist() for hands in results] == [[1]] * 5

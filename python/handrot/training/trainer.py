@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from handrot.training.data.image_cache import ImageCache, spare_memory
 from handrot.training.data.scenes import Example, Scenes
 from handrot.training.ranks import join_ranks
 from handrot.training.recipe import Recipe
+from handrot.training.running.checkpoint import Checkpoint
 from handrot.training.running.learner import Learner
 from handrot.training.running.mining import FALSE_ALARM_SCORE, find_false_alarms, with_false_alarms
 from handrot.training.running.run import (
@@ -77,7 +79,8 @@ def train(
         checkpoint = ranks.gather(own)[0]
         torch.manual_seed(recipe.seed)
         if isinstance(start, Architecture):
-            model, teacher = HandModel(start, pretrained=checkpoint is None), None
+            model = _rebuilt(start, checkpoint) if checkpoint else HandModel(start, pretrained=True)
+            teacher = None
         else:
             model = HandModel.load(start)
             teacher = copy.deepcopy(model) if recipe.anchoring else None
@@ -126,6 +129,15 @@ class DetectorRun(Run):
         found = [row for part in parts for row in part]
         self.false_alarms += found
         self.say(f"step {step}: mined {len(found)} false alarms in {len(indices)} images")
+
+
+def _rebuilt(start: Architecture, checkpoint: Checkpoint) -> HandModel:
+    """Only its shapes tell whether a checkpoint's refiner has the knuckle head."""
+    model = HandModel(start)
+    weights = model.state_dict(prefix="model/")
+    if all(checkpoint.tensors[name].shape == value.shape for name, value in weights.items()):
+        return model
+    return HandModel(replace(start, knuckle_head=not start.knuckle_head))
 
 
 def _settings(start: Start, examples: Sequence[Example], recipe: Recipe) -> dict[str, Any]:
