@@ -65,9 +65,8 @@ def noisy(frames):
     grain = (NOISE * random.standard_normal((2 * SIZE[1], 2 * SIZE[0], 3))).round().astype(np.int16)
     for rgb in frames:
         left, top = random.integers(SIZE)
-        yield (
-            (rgb + grain[top : top + SIZE[1], left : left + SIZE[0]]).clip(0, 255).astype(np.uint8)
-        )
+        part = grain[top : top + SIZE[1], left : left + SIZE[0]]
+        yield (rgb + part).clip(0, 255).astype(np.uint8)
 
 
 def moving(subject, motion, fps, seconds=1):
