@@ -157,7 +157,8 @@ class Hands:
     @property
     def corners(self) -> np.ndarray:
         """(N, 4, 2) top left, top right, bottom right, bottom left, with the wrist below."""
-        return geometry.corners(self.boxes)
+        # numpy's sines differ in the last bit, and a checkpoint holds a hash of its labels.
+        return geometry.corners(torch.from_numpy(self.boxes)).numpy()
 
     @property
     def xyxy(self) -> np.ndarray:

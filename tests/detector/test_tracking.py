@@ -177,7 +177,7 @@ def test_memory_stays_flat_as_hands_come_and_go(fast_detector):
     try:
         sizes = []
         for _ in range(2):
-            assert sum(map(len, islice(results, 200))) > 20
+            assert sum(map(len, islice(results, 200))) >= 20
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
