@@ -1,4 +1,4 @@
-"""Measures what `handrot eval` does not: points' scores, the mask, depth, and sides by skin tone."""
+"""Measures what `handrot eval` does not: scores, the mask, depth, and sides by skin tone."""
 
 import argparse
 from pathlib import Path

@@ -34,15 +34,15 @@ relabel() {
 }
 
 case $stage in
-teacher) train mediapipe --imagenet large --batch-size 128 --steps 12000 --minutes 6.5 "$@" ;;
+teacher) train mediapipe --imagenet large --batch-size 128 --steps 9000 --minutes 4.7 "$@" ;;
 relabel)
     relabel closeups 3 &
     relabel photos 6
     wait %1
     ;;
-student) train mediapipe --mediapipe "$mediapipe" --compile --steps 20000 --minutes 5 "$@" ;;
+student) train mediapipe --mediapipe "$mediapipe" --compile --steps 12000 --minutes 3.2 "$@" ;;
 final)
-    train both --model "$output/student.safetensors" --compile --steps 50000 --minutes 9.5 \
+    train both --model "$output/student.safetensors" --compile --steps 40000 --minutes 7.5 \
         --batch-size 256 --optimiser muon --learning-rate 8e-4 --head-learning-rate 1.2e-3 \
         --weight-decay 0.03 --anchoring 0 --no-freeze-depthwise --int8-share 0.05 --seed 1 "$@"
     ;;
