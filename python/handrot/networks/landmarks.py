@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from handrot.arrays import Array, join, library_of
-from handrot.networks.layers import conv_block, conv_layers, fold_red_blue, normalise
+from handrot.networks.layers import conv_layers, fold_red_blue, normalise
 from handrot.networks.model_file import SHIPPED_LANDMARKS, LandmarkFile, stored_weights
 from handrot.networks.trunks import mediapipe_trunk, timm_trunk
 from handrot.skeleton import LANDMARKS
@@ -70,8 +70,9 @@ class LandmarkNet(nn.Module):
         )
         wide, narrow, last = (192, 96, 96) if is_large else (64, 32, 48)
         self.parts = nn.ModuleList(stages)
-        self.lateral = nn.ModuleList([conv_block(fine, narrow), conv_block(middle, wide)])
+        self.lateral = nn.ModuleList([_linear(fine, narrow), _linear(middle, wide)])
         self.up = nn.ModuleList([_doubling(wide, narrow, 3), _doubling(coarse, wide, 1)])
+        self.rectify = nn.ReLU()
         self.heat = nn.Sequential(*conv_layers(narrow, last, 3), nn.Conv2d(last, LANDMARKS, 1))
         self.whole = nn.Sequential(
             nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(coarse, 2 + 3 * LANDMARKS)
@@ -86,7 +87,7 @@ class LandmarkNet(nn.Module):
             features = part(features)
             stages.append(features)
         for level in (1, 0):
-            features = self.up[level](features) + self.lateral[level](stages[level])
+            features = self.rectify(self.up[level](features) + self.lateral[level](stages[level]))
         return self.heat(features), self.whole(stages[-1])
 
     @classmethod
@@ -131,5 +132,9 @@ def score_features(outputs: LandmarkOutputs) -> Any:
     return join(own, own.mean(1)[:, None] * ones, ones)
 
 
+def _linear(inputs: int, outputs: int, kernel: int = 1) -> nn.Sequential:
+    return nn.Sequential(*conv_layers(inputs, outputs, kernel)[:2])
+
+
 def _doubling(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-    return nn.Sequential(*conv_layers(inputs, 4 * outputs, kernel), nn.PixelShuffle(2))
+    return nn.Sequential(*_linear(inputs, 4 * outputs, kernel), nn.PixelShuffle(2))

@@ -141,30 +141,36 @@ def network_from_mediapipe(path: str | os.PathLike) -> LandmarkNet:
             constants[output] = torch.tensor(model.get_tensor(inputs[0]).astype(np.float32))
         elif kind.endswith("CONV_2D"):
             order = (0, 3, 1, 2) if kind == "CONV_2D" else (3, 0, 1, 2)
-            # Turned by half a circle, as the patches are.
-            kernels.append((constants[inputs[1]].permute(order).flip(2, 3), constants[inputs[2]]))
+            kernels.append((constants[inputs[1]].permute(order), constants[inputs[2]]))
         elif kind == "FULLY_CONNECTED":
             linear[names.get(output, output)] = constants[inputs[1]], constants[inputs[2]]
         elif kind == "LOGISTIC":
             linear[names[output]] = linear[inputs[0]]
 
     network = LandmarkNet()
-    convs, norms = (
-        [layer for layer in network.parts.modules() if isinstance(layer, kind)]
-        for kind in (nn.Conv2d, nn.BatchNorm2d)
-    )
-    if len(kernels) != len(convs):
-        raise ValueError(f"{path} is not MediaPipe's hand_landmark_full.tflite")
-    weight, bias = kernels[0]
-    kernels[0] = weight * DEVIATION, bias + GREY * weight.sum((1, 2, 3))
-    for conv, norm, (weight, bias) in zip(convs, norms, kernels, strict=True):
-        _load_conv(conv, norm, weight, bias)
+    try:
+        load_trunk(network, kernels)
+    except ValueError as error:
+        raise ValueError(f"{path} is not MediaPipe's hand_landmark_full.tflite") from error
     to_patch = torch.tensor([-1, -1, 1]).repeat(LANDMARKS) / WORLD_UNIT
     linear[_WORLD] = linear[_WORLD][0] * to_patch[:, None], linear[_WORLD][1] * to_patch
     rows = zip(*(linear[name] for name in (_RIGHT, _PRESENCE, _WORLD)), strict=True)
     for parameter, parts in zip(network.whole[-1].parameters(), rows, strict=True):
         parameter.copy_(torch.cat(parts))
     return network
+
+
+@torch.no_grad()
+def load_trunk(network: LandmarkNet, kernels: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    """From the weights and biases of convolutions that take upright RGB in 0..1."""
+    convs, norms = (
+        [layer for layer in network.parts.modules() if isinstance(layer, kind)]
+        for kind in (nn.Conv2d, nn.BatchNorm2d)
+    )
+    (weight, bias), *rest = kernels
+    first = weight * DEVIATION, bias + GREY * weight.sum((1, 2, 3))
+    for conv, norm, (weight, bias) in zip(convs, norms, [first, *rest], strict=True):
+        _load_conv(conv, norm, weight.flip(2, 3), bias)  # turned, as the patches are
 
 
 def _load_conv(conv: Any, norm: Any, weight: torch.Tensor, bias: torch.Tensor) -> None:

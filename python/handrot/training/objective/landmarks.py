@@ -13,6 +13,7 @@ from handrot.training.objective.precision import mixed_precision
 from handrot.training.recipe import Recipe
 
 HEAT_DEVIATION = 0.0375  # of a labelled point's heat map, in patch sides
+_COSTLY_BLOCKS = 5  # the first have the largest maps, and their gradients are slow on a CPU too
 
 
 class LandmarkObjective(nn.Module):
@@ -21,6 +22,8 @@ class LandmarkObjective(nn.Module):
         self.network, self._count = accelerated(network), count
         self.sampler = PatchSampler(crops, network.architecture.patch_size)
         freeze(self.network, recipe)
+        if recipe.freeze_depthwise and network.architecture.trunk == "mediapipe":
+            self.network.parts[0][:_COSTLY_BLOCKS].requires_grad_(False)  # type: ignore[index]
         # With nothing but hands to learn from, presence would only learn to say yes.
         self._presence_weight = 0.0 if crops.targets.is_hand.all() else 0.5
 
