@@ -118,7 +118,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         **detector_settings(args),
         "--mediapipe": args.mediapipe and fingerprint(args.mediapipe),
         **settings_of(args, "sure", "teacher_knuckles", "keep_boxes", "doubt_missed"),
-        **settings_of(args, "classes", "no_direction"),
+        **settings_of(args, "classes", "direction"),
     }
 
 
