@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from handrot.demo import draw_scene
 from handrot.formats import read_results
 from handrot.networks import SHIPPED_MODEL
 from handrot.pipeline.cuda import CudaRunner
+from handrot.tracking import Tracker
 from handrot.video import VideoReader, VideoWriter
 
 BOXES = [(90, 110, 70, 100, -25), (230, 120, 66, 96, 50)]
@@ -81,12 +83,45 @@ def test_a_video_is_tracked_drawn_and_exported(scene):
     assert len(Path("set/labelTxt/clip.mkv_000004.txt").read_text().splitlines()) == 2
 
 
+def test_only_a_hand_that_is_seen_gets_a_crop(scene, monkeypatch):
+    def update(self, image, seconds, real=Tracker.update):
+        hands = real(self, image, seconds)
+        return replace(hands, seen=hands.track_id > hands.frame)
+
+    monkeypatch.setattr(Tracker, "update", update)
+    with VideoWriter("clip.mp4", fps=30) as writer:
+        for _ in range(3):
+            writer.write(scene)
+    words = ["detect", "clip.mp4", "-o", "out.jsonl", "--crops", "crops", "--no-landmarks"]
+    assert main([*words, *FAST]) == 0
+    assert [len(result.hands) for result in read_results("out.jsonl")] == [2, 2, 2]
+    assert set(Path("crops").rglob("*.png")) == {
+        Path(f"crops/clip.mp4/track_{track}/00000{frame}.png")
+        for track, frame in [(1, 0), (2, 0), (2, 1)]
+    }
+
+
+@pytest.mark.parametrize("smoothing", [0, 3])
+def test_smoothing_is_that_of_the_tracker(scene, smoothing):
+    with VideoWriter("clip.mp4", fps=30) as writer:
+        for step in range(5):
+            writer.write(np.roll(scene, 3 * (step % 2), axis=1))
+    words = ["detect", "clip.mp4", "-o", "out.jsonl", "--no-landmarks", *FAST, "--smoothing"]
+    assert main([*words, "-1"]) == 1
+    assert main([*words, str(smoothing)]) == 0
+    tracker = Tracker(Detector("fast", landmarks=False), smoothing)
+    for frame, result in zip(VideoReader("clip.mp4"), read_results("out.jsonl"), strict=True):
+        expected = tracker.update(frame.rgb, frame.seconds)
+        np.testing.assert_allclose(result.hands.center, expected.center, atol=0.01)
+
+
 @pytest.mark.parametrize(
     ("command", "other", "difference"),
     [
         (["detect"], ["--model", "balanced"], "--model was fast"),
         (["detect"], ["--no-landmarks"], "--landmarks was sha256"),
         (["detect", "--crops", "crops"], ["--crop-size", "64"], "--crop-size was 224, now 64"),
+        (["detect"], ["--smoothing", "0"], "--smoothing was 1.0, now 0.0"),
         (["label"], ["--sure", "0.99"], "--sure was"),
     ],
 )

@@ -1,6 +1,7 @@
 """`handrot detect`: the hands in images, folders, videos, streams and cameras."""
 
 import argparse
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -18,6 +19,12 @@ from handrot.video import Frame
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_batch_options(parser, crops=True)
     add_detector_options(parser)
+    parser.add_argument_group("tracking").add_argument(
+        "--smoothing",
+        type=float,
+        default=1.0,
+        help="in videos: 0 turns it off, and more is steadier but lags more (%(default)s)",
+    )
     crops = parser.add_argument_group("crops")
     crops.add_argument("--crop-size", type=int, default=224, metavar="PIXELS", help="(%(default)s)")
     crops.add_argument(
@@ -38,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.crop_size < 1 or not args.crop_margin > -0.5:
         raise ValueError("--crop-size must be at least 1, and --crop-margin over -0.5")
+    if not 0 <= args.smoothing < math.inf:
+        raise ValueError(f"--smoothing is a number of 0 or more, got {args.smoothing}")
     return run_batch(args, partial(_build_finder, args))
 
 
@@ -45,10 +54,12 @@ def _build_finder(args: argparse.Namespace, threads: int) -> Finder[Hands]:
     detector = build_detector(args, threads=threads)
 
     def start_tracking() -> Callable[[Frame], Hands]:
-        tracker = Tracker(detector)
+        tracker = Tracker(detector, args.smoothing)
         return lambda frame: tracker.update(frame.rgb, seconds=frame.seconds)
 
     def crops(hands: Hands, rgb: np.ndarray) -> dict[int, np.ndarray]:
+        if hands.seen is not None:
+            hands = hands[hands.seen]
         align = None if args.crop_align == "none" else args.crop_align
         numbers = range(len(hands)) if hands.track_id is None else hands.track_id.tolist()
         pictures = hands.crops(rgb, args.crop_size, args.crop_margin, align=align)
@@ -66,6 +77,6 @@ def _build_finder(args: argparse.Namespace, threads: int) -> Finder[Hands]:
         settings={
             "command": "detect",
             **detector_settings(args),
-            **settings_of(args, *crop_options),
+            **settings_of(args, "smoothing", *crop_options),
         },
     )
