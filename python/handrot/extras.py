@@ -6,6 +6,8 @@ from contextlib import contextmanager
 _EXTRA_OF_PACKAGE = {
     "ai_edge_litert": "knuckles",
     "onnx": "export",
+    "onnx_ir": "export",
+    "onnxscript": "export",
     "psutil": "train",
     "pyarrow": "ray",
     "ray": "ray",
