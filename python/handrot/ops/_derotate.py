@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from handrot.ops import onnx_forms
 from handrot.ops._arrays import require_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
@@ -128,6 +129,7 @@ _call = with_gradient(_op, _Derotate)
 _call_backward = without_gradient(_backward_op, "derotate has no second derivative")
 
 
+@onnx_forms.exported_as(onnx_forms.derotate)
 def derotate(
     features: torch.Tensor, direction: torch.Tensor, mode: str = "bilinear"
 ) -> torch.Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from handrot.ops import onnx_forms
 from handrot.ops._arrays import Array, like, to_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
@@ -85,6 +86,7 @@ def _call(
     return like(boxes, kept)
 
 
+@onnx_forms.exported_as(onnx_forms.nms)
 def nms(boxes: Array, scores: Array, iou_threshold: float, max_kept: int | None = None) -> Array:
     """Indices, best first, of the (N, 4) xyxy boxes that no better kept box overlaps.
 

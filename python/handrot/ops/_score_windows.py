@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from handrot.ops import onnx_forms
 from handrot.ops._arrays import require_tensor
 from handrot.ops._checks import FLOAT_TYPES, as_dtype, check_tensor, working_dtype
 from handrot.ops._dispatch import launch
@@ -79,6 +80,7 @@ class _ScoreWindows(torch.autograd.Function):
 _call = with_gradient(_op, _ScoreWindows)
 
 
+@onnx_forms.exported_as(onnx_forms.score_windows)
 def score_windows(
     features: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:

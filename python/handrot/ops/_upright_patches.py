@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from handrot.ops import onnx_forms
 from handrot.ops._arrays import require_tensor, to_tensor
 from handrot.ops._checks import (
     FLOAT_TYPES,
@@ -82,6 +83,7 @@ _op = define(
 _call = without_gradient(_op, "upright_patches has no gradient: detach its inputs")
 
 
+@onnx_forms.exported_as(onnx_forms.upright_patches)
 def upright_patches(
     image: torch.Tensor,
     boxes: torch.Tensor | np.ndarray,
