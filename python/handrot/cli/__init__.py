@@ -19,6 +19,7 @@ COMMANDS = {
     "bench": "time the ops and the detector on this machine",
     "hog": "train, run and score a HOG sliding-window detector for any object",
     "export": "export a model's networks for the CPU engine",
+    "onnx": "write the whole detector as one ONNX file, which runs without handrot",
 }
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,12 @@ class OnnxEngine:
     def landmarks(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         heat, whole = self._run("landmarks", self._pixels(patches))
         return heat, whole
+
+    def output_shapes(self, name: str, shape: Sequence[int]) -> list[tuple[int, ...]]:
+        """Of one graph, for an input of this shape. All are channels-last."""
+        session = self._sessions[name]
+        dtype = np.uint8 if session.get_inputs()[0].type == "tensor(uint8)" else np.float32
+        return [output.shape for output in session.run(None, {"input": np.zeros(shape, dtype)})]
 
     def _pixels(self, images: Tensor) -> np.ndarray:
         pixels = np.ascontiguousarray(images.numpy().transpose(0, 2, 3, 1))
