@@ -160,12 +160,15 @@ def main():
     parser.add_argument("--model", default="fast")
     parser.add_argument("--half", choices=("tuning", "report"), default="report")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--most", type=int, default=100, help="pictures for each part")
     args = parser.parse_args()
     samples = read_dataset(args.data / "keypoints" / "signers")[args.half == "report" :: 2]
     samples = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))]
     detector = handrot.Detector(args.model)
     for measure, count in map(PARTS.get, args.parts):
-        measure(detector, list(map(Subject.largest_in, samples[:count])), args.data)
+        measure(
+            detector, list(map(Subject.largest_in, samples[: min(count, args.most)])), args.data
+        )
 
 
 if __name__ == "__main__":

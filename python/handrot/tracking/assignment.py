@@ -10,8 +10,10 @@ from handrot.tracking.track import Track
 
 # A cost counts hand sizes from the expected place. A hand is mostly lost in the blur of a quick
 # move, so distance counts for less the longer it was away.
-_NEW_TRACK_COST = 3.0
-_DOUBLING_SECONDS, _WIDEST_SPREAD = 0.15, 3.0
+_NEW_TRACK_COST = 3.5
+_YOUTH_COST = 0.7  # so that a stray second box does not take a hand from its track
+_STOPPING_COST = 0.7  # of a hand that is still where it was, and not where it was going
+_DOUBLING_SECONDS, _WIDEST_SPREAD = 0.15, 4.0
 _SIZE_COST, _TURN_COST, _SHAPE_COST, _SIDE_COST, _ABSENCE_COST = 1.0, 0.25, 0.8, 1.5, 0.6
 
 
@@ -22,8 +24,11 @@ def assign(tracks: Sequence[Track], hands: Hands, now: float) -> dict[Track, int
     from scipy.optimize import linear_sum_assignment  # slow to import
 
     costs = _costs(tracks, hands, now)
-    pairs = zip(*linear_sum_assignment(costs.clip(max=_NEW_TRACK_COST)), strict=True)
-    return {tracks[row]: int(index) for row, index in pairs if costs[row, index] < _NEW_TRACK_COST}
+    is_near = costs < _NEW_TRACK_COST
+    costs += _YOUTH_COST / np.array([[track.sightings] for track in tracks])
+    rows, columns = linear_sum_assignment(np.where(is_near, costs, _NEW_TRACK_COST + _YOUTH_COST))
+    pairs = zip(rows.tolist(), columns.tolist(), strict=True)
+    return {tracks[row]: column for row, column in pairs if is_near[row, column]}
 
 
 def _costs(tracks: Sequence[Track], hands: Hands, now: float) -> np.ndarray:
@@ -31,7 +36,11 @@ def _costs(tracks: Sequence[Track], hands: Hands, now: float) -> np.ndarray:
     away = np.array([[now - track.seen_at] for track in tracks])
     spread = np.minimum(1 + away / _DOUBLING_SECONDS, _WIDEST_SPREAD)
     old, new = side_of(expected), side_of(hands.boxes)
-    costs = np.linalg.norm(expected[..., :2] - hands.center, axis=2) / np.maximum(old, new)
+    last, size = np.array([track.last.center for track in tracks])[:, None], np.maximum(old, new)
+    costs = np.minimum(
+        np.linalg.norm(expected[..., :2] - hands.center, axis=2) / size,
+        np.linalg.norm(last - hands.center, axis=2) / size + _STOPPING_COST,
+    )
     costs += _TURN_COST * (1 - np.cos(np.radians(expected[..., 4] - hands.angle)))
     if hands.landmarks is not None:
         shapes = _shapes(np.array([track.last.landmarks for track in tracks]))[:, None]

@@ -14,8 +14,8 @@ _SMOOTHED = [name for name, field in FIELDS.items() if field.kind.smoothed]
 _NOISE = 0.004  # hand lengths; about the most that the filter lags by, at a smoothing of 1
 _STILL_SECONDS = 1.0  # the span over which a still hand is averaged, at a smoothing of 1
 _OUTLIER_DEGREES, _OUTLIER_SHIFT = 40, 0.2
-_VELOCITY_SECONDS, _COASTING_SECONDS = 0.05, 0.4
-_SIDE_SECONDS, _SURE_SIDE_LOGIT = 2.0, 4.0
+_VELOCITY_SECONDS, _COASTING_SECONDS = 0.1, 0.4
+_SIDE_SECONDS, _SURE_SIDE_LOGIT, _SIDE_CHANGE_LOGIT = 2.0, 4.0, 0.7
 _SUPPORT_HALF_LIFE = 0.35  # seconds
 
 
@@ -28,11 +28,17 @@ class Track:
         """The box in which the hand last moved, and its thumbnail then."""
         self.sightings = 1
         self.side_logit = _side_logit(hand)
+        self._side_sign = math.copysign(1, self.side_logit)
         self._values: dict[str, Any] = hand.per_hand()
         self._weight = 1.0
         """The inverse of the variance: how many sightings the values are worth."""
         self._velocity = np.zeros(2, np.float32)
         self._support, self._supported_at = support, now
+
+    @property
+    def steady_side_logit(self) -> float:
+        """The side that was reported stays, as a toss-up, until the other is clearly likelier."""
+        return self._side_sign * max(self._side_sign * self.side_logit, 1e-3)
 
     def support(self, now: float) -> float:
         """The proposer's score when it last saw this hand, fading since."""
@@ -64,6 +70,8 @@ class Track:
         self.sightings += 1
         share = max(1 / self.sightings, min(elapsed, 0.1) / _SIDE_SECONDS)
         self.side_logit += share * (_side_logit(hand) - self.side_logit)
+        if self._side_sign * self.side_logit < -_SIDE_CHANGE_LOGIT:
+            self._side_sign *= -1
         self.last, self.view, self.seen_at = hand, view, now
         self._support, self._supported_at = support, now
 

@@ -22,9 +22,10 @@ from handrot.tracking.track import Track
 
 DEFAULT_FPS = 30.0
 HELD_SECONDS, REMEMBERED_SECONDS = 0.11, 2.0
+_HIDDEN_SECONDS = 5.0  # while there are other hands, behind which it may be
 _SEARCHED_SECONDS = 0.21  # for which a lost hand is looked for at its expected place
 # The refiner learned from proposals, and is unsure of an empty place that a hand has left.
-_FOUND_SCORE, _HELD_SCORE = 0.7, 0.15
+_FOUND_SCORE, _HELD_SCORE = 0.7, 0.4
 _SAME_PLACE = 0.5  # of a hand's size
 # A hand this close to its expected box was seen as well as from a fresh proposal.
 _EXPECTED_SHIFT, _EXPECTED_TURN = 0.15, 15
@@ -83,9 +84,9 @@ class Tracker:
             self._tracks, self._shape = [], rgb.shape
         before, view = self._now, View(rgb)
         self._advance(seconds)
-        self._tracks = [
-            t for t in self._tracks if t.seen_at == before or self._away(t) < REMEMBERED_SECONDS
-        ]
+        is_busy = any(self._away(track) < REMEMBERED_SECONDS for track in self._tracks)
+        memory = _HIDDEN_SECONDS if is_busy else REMEMBERED_SECONDS
+        self._tracks = [t for t in self._tracks if t.seen_at == before or self._away(t) < memory]
         in_scene = [track for track in self._tracks if view.continues(track.view)]
         pipeline = self._detector.pipeline()
         with pipeline.runner.running():
@@ -195,7 +196,7 @@ class Tracker:
             for name, empty in self._nothing.per_hand().items()
         }
         if "side" in columns:
-            columns |= side_fields(sigmoid(np.array([track.side_logit for track in tracks])))
+            columns |= side_fields(sigmoid(np.array([track.steady_side_logit for track in tracks])))
         return Hands(
             **columns,
             track_id=np.array([track.identity for track in tracks], np.int64),
