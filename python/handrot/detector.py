@@ -99,8 +99,8 @@ class Detector:
     def detect(self, image: ImageLike, color: Color = "rgb", *, boxes: Any = None) -> Hands:
         """The hands in a path, encoded bytes, a numpy array, a PIL image or a torch tensor.
 
-        Arrays are (H, W) or (H, W, C) and tensors (C, H, W); floats run from 0 to 1; alpha is
-        dropped. Pass `color="bgr"` for an array from OpenCV.
+        Arrays are (H, W) or (H, W, C) and tensors (C, H, W); floats run from 0 to 1; a fourth
+        channel is dropped. Pass `color="bgr"` for an array from OpenCV.
 
         With (N, 4) xyxy or (N, 5) rotated `boxes`, there is no search and no threshold: each box
         gives one hand, in their order.

@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
@@ -10,6 +11,7 @@ from handrot.demo import draw_hand, draw_scene
 from handrot.formats.results import hands_fields
 from handrot.geometry import wrap_degrees
 from handrot.tracking import Tracker
+from handrot.tracking.assignment import assign
 from handrot.tracking.cuts import View
 from handrot.tracking.track import Track
 from handrot.video import VideoWriter
@@ -59,17 +61,31 @@ def test_a_turning_hand_is_as_accurate_as_frame_by_frame(fast_detector, degrees)
     assert {int(hand.track_id) for hands in results for hand in hands} == {1}
 
 
-def test_crossing_hands_keep_their_ids_and_sides(fast_detector):
-    def crossing(x):
-        rgb = frame((x, 120, 0))[:, ::-1].copy()
-        draw_hand(rgb, (x, 120, 56, 80, 0))
-        return rgb
+def test_hands_that_part_after_meeting_are_told_apart_by_their_sides(fast_detector):
+    one = fast_detector.detect(frame((160, 120, 0)))
 
-    # They stop where they meet, so that only their sides can tell them apart afterwards.
-    results = list(fast_detector.track(map(crossing, 160 + 100 * np.linspace(-1, 1, 30) ** 3)))
-    first, last = (hands[hands.center[:, 0].argsort()] for hands in (results[0], results[-1]))
-    assert first.track_id.tolist() == last.track_id[::-1].tolist()
-    assert first.side.tolist() == last.side[::-1].tolist() and first.side[0] != first.side[1]
+    def hand(x, side):
+        shift = np.float32([x - 160, 0])
+        moved = replace(one, center=one.center + shift, landmarks=one.landmarks + shift)
+        return replace(moved, side=[side], side_score=[0.9])
+
+    left, right = (
+        Track(1, hand(x, side)[0], 1, View(frame()), 0)
+        for x, side in ((155, "left"), (165, "right"))
+    )
+    parted = Hands.concatenate([hand(130, "right"), hand(190, "left")])
+    assert assign([left, right], parted, 0.2) == {left: 1, right: 0}
+
+
+def test_a_misread_side_does_not_change_a_tracks_side():
+    def hand(side):
+        return Hands.from_boxes([50, 50, 30, 40, 0], [1], side=[side], side_score=[0.99])[0]
+
+    track, signs = Track(1, hand("left"), 1, view := View(frame()), 0), []
+    for index, side in enumerate(["left"] * 9 + ["right"] * 3 + ["left"] * 3 + ["right"] * 90):
+        track.observe(hand(side), 1, view, (index + 1) / 30, 0, 1)
+        signs.append(np.sign(track.steady_side_logit))
+    assert signs[:15] == [-1] * 15 and signs[-1] == 1
 
 
 def test_a_still_hand_is_steady_under_noise(fast_detector):

@@ -15,6 +15,7 @@ _SIZE = 32
 _CELLS = 3  # along each side; flow is measured in each, so that one finger's motion counts
 _PIXELS_A_HAND = _SIZE / 1.5
 _LEAST_SIGNAL_TO_NOISE = 12.0  # an F statistic; noise alone gives about 1
+_LEAST_CORRELATION = 0.75
 _MOST_NOISE = 20.0  # grey levels; more is no longer the same view
 
 
@@ -56,3 +57,11 @@ def motion_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     noise = (total - explained) / _AREAS
     shifts = np.hypot(dx, dy) * (explained / 2 > _LEAST_SIGNAL_TO_NOISE * noise)
     return np.where(noise.max(1) > _MOST_NOISE**2, 1, shifts.max(1) / _PIXELS_A_HAND)
+
+
+def resembles(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """For pairs of thumbnails, whether their middles show the same thing."""
+    middle = slice(_SIZE // 4, -_SIZE // 4)
+    first, second = (each[:, middle, middle].reshape(len(each), -1) for each in (before, after))
+    covariance = (first * second).mean(1) - first.mean(1) * second.mean(1)
+    return covariance > _LEAST_CORRELATION * first.std(1) * second.std(1)

@@ -24,8 +24,9 @@ class Track:
 
     def __init__(self, identity: int, hand: Hands, support: float, view: View, now: float) -> None:
         self.identity, self.last, self.view, self.seen_at = identity, hand, view, now
-        self.reference: tuple[np.ndarray, np.ndarray] | None = None
-        """The box in which the hand last moved, and its thumbnail then."""
+        self.thumbnail_box: np.ndarray
+        self.thumbnail: np.ndarray
+        """The pixels of the box in which the hand last moved. The tracker sets both."""
         self.sightings = 1
         self.side_logit = _side_logit(hand)
         self._side_sign = math.copysign(1, self.side_logit)

@@ -1,34 +1,25 @@
 """The detector with a memory: each hand keeps its id, and is looked for where it was."""
 
 import math
-from dataclasses import replace
-from itertools import count
-from typing import Any, NamedTuple, Protocol
+from itertools import compress, count
+from typing import Any, Protocol
 
 import numpy as np
 
 from handrot.arrays import sigmoid
-from handrot.geometry import side_of, wrap_degrees
-from handrot.hands import FIELDS, Hands, side_fields
+from handrot.hands import Hands, side_fields
 from handrot.images import Color, ImageLike, to_rgb
 from handrot.pipeline import Pipeline, Search
-from handrot.pipeline.runner import Batch, run_steps
-from handrot.pipeline.suppress import final_scores
 from handrot.threads import torch_threads
-from handrot.tracking.assignment import assign
 from handrot.tracking.cuts import View
-from handrot.tracking.motion import motion_between, thumbnails
+from handrot.tracking.motion import motion_between, resembles, thumbnails
+from handrot.tracking.search import FrameSearch, Sighting
 from handrot.tracking.track import Track
 
 DEFAULT_FPS = 30.0
 HELD_SECONDS, REMEMBERED_SECONDS = 0.11, 2.0
 _HIDDEN_SECONDS = 5.0  # while there are other hands, behind which it may be
 _SEARCHED_SECONDS = 0.21  # for which a lost hand is looked for at its expected place
-# The refiner learned from proposals, and is unsure of an empty place that a hand has left.
-_FOUND_SCORE, _HELD_SCORE = 0.7, 0.4
-_SAME_PLACE = 0.5  # of a hand's size
-# A hand this close to its expected box was seen as well as from a fresh proposal.
-_EXPECTED_SHIFT, _EXPECTED_TURN = 0.15, 15
 
 
 class PipelineSource(Protocol):
@@ -41,12 +32,6 @@ class PipelineSource(Protocol):
     def threshold(self) -> float: ...
 
     def pipeline(self) -> Pipeline: ...
-
-
-class _Sighting(NamedTuple):
-    track: Track | None
-    hand: Hands
-    support: float
 
 
 class Tracker:
@@ -88,15 +73,11 @@ class Tracker:
         memory = _HIDDEN_SECONDS if is_busy else REMEMBERED_SECONDS
         self._tracks = [t for t in self._tracks if t.seen_at == before or self._away(t) < memory]
         in_scene = [track for track in self._tracks if view.continues(track.view)]
-        pipeline = self._detector.pipeline()
-        with pipeline.runner.running():
-            sightings, held = self._look(
-                pipeline, pipeline.runner.load(rgb, "rgb"), in_scene, before
-            )
+        sightings, missing = self._search(rgb, in_scene, before)
         with torch_threads(1):
-            seen = self._observe(rgb, view, sightings)
+            shown = self._observe(rgb, view, sightings) + self._held(rgb, missing)
         self._frame += 1
-        return self._report(seen + held, seconds)
+        return self._report(shown, seconds)
 
     def _advance(self, seconds: float | None) -> None:
         elapsed = 0.0 if seconds is None or self._seconds is None else seconds - self._seconds
@@ -106,83 +87,53 @@ class Tracker:
     def _away(self, track: Track) -> float:
         return self._now - track.seen_at
 
-    def _look(
-        self, pipeline: Pipeline, batch: Batch, tracks: list[Track], before: float
-    ) -> tuple[list[_Sighting], list[Track]]:
-        """The hands that are found, and the tracks to hold although theirs is not."""
+    def _search(
+        self, rgb: np.ndarray, tracks: list[Track], before: float
+    ) -> tuple[list[Sighting], list[Track]]:
+        """The hands that are found, and the tracks whose hand has just gone missing."""
+        detector, pipeline = self._detector, self._detector.pipeline()
         recent = [track for track in tracks if self._away(track) < _SEARCHED_SECONDS]
-        is_due = self._frame % self._detector.search.preset.frames_a_scan == 0
-        if self._smoothing and not is_due and recent and all(t.seen_at == before for t in recent):
-            expected, refined, is_found = self._refine(pipeline, batch, recent)
-            if is_found.all() and _is_as_expected(expected, refined) and not _is_crowded(refined):
-                return self._sightings(pipeline, batch, recent, refined), []
+        is_due = not self._smoothing or self._frame % detector.search.preset.frames_a_scan == 0
+        may_follow = not is_due and recent and all(track.seen_at == before for track in recent)
+        with pipeline.runner.running():
+            search = FrameSearch(pipeline, detector.threshold, rgb, self._now)
+            if may_follow and (sightings := search.follow(recent)):
+                return sightings, []
+            found, sightings = search.scan(tracks)
+            self._nothing, matched = found[:0], {sighting.track for sighting in sightings}
+            lost = [track for track in recent if track not in matched and track.sightings > 1]
+            recovered, missing = search.recover(lost, found) if lost else ([], [])
+        return sightings + recovered, missing
 
-        found = run_steps(pipeline.steps(self._detector.threshold), batch)
-        self._nothing = found.hands[:0]
-        matches = assign(tracks, found.hands, self._now)
-        owners = {index: track for track, index in matches.items()}
-        sightings = [
-            _Sighting(owners.get(index), hand, float(found.proposals.scores[index]))
-            for index, hand in enumerate(found.hands)
-        ]
-        lost = [track for track in recent if track not in matches and track.sightings > 1]
-        if not lost:
-            return sightings, []
-        expected, refined, is_found = self._refine(pipeline, batch, lost)
-        is_free = ~_same_places(refined.boxes, found.hands.boxes).any(1)
-        is_free &= ~np.tril(_same_places(refined.boxes, refined.boxes), -1).any(1)
-        is_held = is_free & ~is_found & (refined.score > _HELD_SCORE)
-        if len(again := np.flatnonzero(is_free & is_found)):
-            sightings += self._sightings(pipeline, batch, [lost[n] for n in again], refined[again])
-        held = [lost[n] for n in np.flatnonzero(is_held)]
-        return sightings, [track for track in held if self._away(track) < HELD_SECONDS]
+    def _held(self, rgb: np.ndarray, missing: list[Track]) -> list[Track]:
+        """The tracks whose hand is still there, to judge by the pixels."""
+        tracks = [track for track in missing if self._away(track) < HELD_SECONDS]
+        if not tracks:
+            return []
+        now = thumbnails(rgb, np.array([track.expected_box(self._now) for track in tracks]))
+        return list(compress(tracks, resembles(np.array([t.thumbnail for t in tracks]), now)))
 
-    def _refine(
-        self, pipeline: Pipeline, batch: Batch, tracks: list[Track]
-    ) -> tuple[np.ndarray, Hands, np.ndarray]:
-        """Each track's expected box, the refiner's hand there, and whether it counts as found."""
-        expected = np.array([track.expected_box(self._now) for track in tracks])
-        refined = pipeline.refiner.one_pass(batch, expected, np.zeros(len(tracks), np.int64))()
-        scores = final_scores(self._supports(tracks), refined.score)
-        is_found = (refined.score >= _FOUND_SCORE) & (scores >= self._detector.threshold)
-        return expected, refined, is_found
-
-    def _supports(self, tracks: list[Track]) -> np.ndarray:
-        return np.array([track.support(self._now) for track in tracks], np.float32)
-
-    def _sightings(
-        self, pipeline: Pipeline, batch: Batch, tracks: list[Track], refined: Hands
-    ) -> list[_Sighting]:
-        supports = self._supports(tracks)
-        hands = replace(refined, score=final_scores(supports, refined.score))
-        if pipeline.landmarker:
-            hands = pipeline.landmarker(batch, hands, np.zeros(len(hands), np.int64))()
-        return list(map(_Sighting, tracks, hands, supports.tolist()))
-
-    def _observe(self, rgb: np.ndarray, view: View, sightings: list[_Sighting]) -> list[Track]:
+    def _observe(self, rgb: np.ndarray, view: View, sightings: list[Sighting]) -> list[Track]:
         """Updates or starts each sighting's track."""
-        references = {t: t.reference for t, *_ in sightings if t and t.reference}
-        motions = {}
-        if references:
-            boxes, before = map(np.array, zip(*references.values(), strict=True))
-            shifts = motion_between(before, thumbnails(rgb, boxes))
-            motions = dict(zip(references, shifts.tolist(), strict=True))
+        known = [sighting.track for sighting in sightings if sighting.track]
+        motions: dict[Track, float] = {}
+        if known:
+            before = np.array([track.thumbnail for track in known])
+            after = thumbnails(rgb, np.array([track.thumbnail_box for track in known]))
+            motions = dict(zip(known, motion_between(before, after).tolist(), strict=True))
         seen = []
         for track, hand, support in sightings:
             if track:
-                track.observe(
-                    hand, support, view, self._now, motions.get(track, 0), self._smoothing
-                )
+                track.observe(hand, support, view, self._now, motions[track], self._smoothing)
             else:
                 track = Track(next(self._identities), hand, support, view, self._now)
                 self._tracks.append(track)
             seen.append(track)
-        # A still hand keeps its reference, so that slow motion adds up until it shows.
-        moved = [track for track in seen if self._smoothing and motions.get(track) != 0]
-        if moved:
+        # A still hand keeps its thumbnail, so that slow motion adds up until it shows.
+        if moved := [track for track in seen if motions.get(track) != 0]:
             boxes = np.array([track.last.boxes for track in moved])
             for track, box, thumbnail in zip(moved, boxes, thumbnails(rgb, boxes), strict=True):
-                track.reference = box, thumbnail
+                track.thumbnail_box, track.thumbnail = box, thumbnail
         return seen
 
     def _report(self, tracks: list[Track], seconds: float | None) -> Hands:
@@ -190,9 +141,7 @@ class Tracker:
         tracks = tracks[: self._detector.max_hands]
         rows = [track.values(self._now) for track in tracks]
         columns: dict[str, Any] = {
-            name: np.array([row[name] for row in rows], empty.dtype).reshape(
-                -1, *FIELDS[name].shape
-            )
+            name: np.array([row[name] for row in rows], empty.dtype) if rows else empty
             for name, empty in self._nothing.per_hand().items()
         }
         if "side" in columns:
@@ -205,18 +154,3 @@ class Tracker:
             seconds=seconds,
             image_size=(self._shape[1], self._shape[0]),
         )
-
-
-def _same_places(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    gaps = np.linalg.norm(boxes[:, None, :2] - others[:, :2], axis=2)
-    return gaps < _SAME_PLACE * np.maximum(side_of(boxes)[:, None], side_of(others))
-
-
-def _is_crowded(hands: Hands) -> bool:
-    return _same_places(hands.boxes, hands.boxes).sum() > len(hands)
-
-
-def _is_as_expected(expected: np.ndarray, hands: Hands) -> bool:
-    shifts = np.linalg.norm(hands.center - expected[:, :2], axis=1) / side_of(expected)
-    turns = abs(wrap_degrees(hands.angle - expected[:, 4]))
-    return bool((shifts < _EXPECTED_SHIFT).all() and (turns < _EXPECTED_TURN).all())
