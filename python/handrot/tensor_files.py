@@ -13,6 +13,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from handrot.files import open_regular_file
+from handrot.threads import torch_threads
 
 # A checksum covers every byte of its file, with these zeros standing in its own place.
 _BLANK = "crc32:00000000"
@@ -63,9 +64,10 @@ class TensorFormat:
                 f"{source} has format version {header['version']}, and this handrot reads up to "
                 f"{self.version}: upgrade handrot"
             )
-        for name, tensor in tensors.items():
-            if tensor.is_floating_point() and not _is_finite(tensor):
-                raise self.damaged(source, f"{name} holds NaN or infinite values")
+        with torch_threads(1):  # more would hang in a forked child
+            for name, tensor in tensors.items():
+                if tensor.is_floating_point() and not _is_finite(tensor):
+                    raise self.damaged(source, f"{name} holds NaN or infinite values")
         return header, tensors
 
     def damaged(self, source: str, cause: object) -> ValueError:

@@ -107,18 +107,19 @@ def patch_boxes(boxes: Array) -> Array:
     return join(boxes[..., :2], side, side, boxes[..., 4:] + PATCH_TURN)
 
 
-def cell_centers(cells: int, device: torch.device) -> Tensor:
-    """(cells * cells, 2) x and y of a heat map's cells, as `LandmarkOutputs.points` counts."""
-    steps = (torch.arange(cells, device=device, dtype=torch.float32) + 0.5) / cells - 0.5
-    return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1).flatten(0, 1)
+def cell_steps(cells: int, device: torch.device) -> Tensor:
+    """The centres of a heat map's rows or columns, as `LandmarkOutputs.points` counts."""
+    return (torch.arange(cells, device=device, dtype=torch.float32) + 0.5) / cells - 0.5
 
 
 def read_heat_maps(heat: Tensor, whole: Tensor) -> Tensor:
     """Rows for `LandmarkOutputs.of`. A point is the mean of its heat map."""
-    centers = cell_centers(heat.shape[-1], heat.device)
-    chances = heat.flatten(2).float().softmax(2)
-    points = chances @ centers
-    variance = chances @ centers.square().sum(1) - points.square().sum(2)
+    steps = cell_steps(heat.shape[-1], heat.device)
+    chances = heat.flatten(2).float().softmax(2).view_as(heat)
+    # Sums, since a matrix product would start MKL's threads, which hang in a forked child.
+    moments = torch.stack([chances.sum(2), chances.sum(3)], 2) * steps
+    points = moments.sum(3)
+    variance = (moments * steps).sum((2, 3)) - points.square().sum(2)
     located = torch.cat([points, variance.clamp(min=1e-8).sqrt()[..., None]], 2)
     return torch.cat([located.flatten(1), whole.float()], 1)
 

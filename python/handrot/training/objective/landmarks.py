@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from handrot.networks.landmarks import LandmarkNet, LandmarkOutputs, cell_centers, read_heat_maps
+from handrot.networks.landmarks import LandmarkNet, LandmarkOutputs, cell_steps, read_heat_maps
 from handrot.training.data.hand_crops import HandCrops, LandmarkTargets
 from handrot.training.data.landmark_patches import PatchSampler
 from handrot.training.objective.fast_layers import accelerated
@@ -42,9 +42,8 @@ class LandmarkObjective(nn.Module):
 
 def landmark_losses(heat: Tensor, whole: Tensor, targets: LandmarkTargets) -> dict[str, Tensor]:
     outputs, weights = LandmarkOutputs.of(read_heat_maps(heat, whole)), targets.point_weights
-    squared = (
-        (cell_centers(heat.shape[-1], heat.device) - targets.points[:, :, None]).square().sum(3)
-    )
+    x, y = (cell_steps(heat.shape[-1], heat.device) - targets.points[..., None]).square().unbind(2)
+    squared = (y[..., None] + x[:, :, None]).flatten(2)
     wanted = (-squared / (2 * HEAT_DEVIATION**2)).softmax(2)
     entropy = -(wanted * heat.flatten(2).log_softmax(2)).sum(2)
     binary = functional.binary_cross_entropy_with_logits
