@@ -99,7 +99,9 @@ def test_half_precision_changes_little(on_cuda):
         assert_same_hands(detector.detect(TWO_HANDS), expected, pixels=1, degrees=2)
 
 
-def test_tiles_answer_for_their_own_part(on_cuda, monkeypatch):
+def test_tiles_answer_for_their_own_part(on_cuda, monkeypatch, request):
+    propose.tiles_of.cache_clear()
+    request.addfinalizer(propose.tiles_of.cache_clear)
     monkeypatch.setattr(canvas, "TILE", 192)
     monkeypatch.setattr(canvas, "TILE_MARGIN", 32)
     monkeypatch.setattr(propose, "CANVAS_SIDES", (96, 128, 160, 192))

@@ -55,14 +55,13 @@ class Landmarker:
         return then(views, mean_of_views)
 
     def decode(self, hands: Hands, squares: np.ndarray, outputs: LandmarkOutputs) -> Hands:
-        points, turn = points_in_image(squares, outputs), direction_of(squares[:, 4:])
-        world = join(rotate(outputs.world[..., :2], turn), outputs.world[..., 2:])
+        points = points_in_image(squares, outputs)
         return replace(
             hands,
             knuckle_angle=wrap_degrees(skeleton.knuckle_angle(points)),
             landmarks=points,
             landmark_scores=point_scores(outputs, self._calibration),
-            world_landmarks=(world - world.mean(1, keepdims=True)) * np.float32(WORLD_UNIT),
+            world_landmarks=_world_landmarks(squares, outputs),
             **side_fields(sigmoid(outputs.right_logit)),
         )
 
@@ -85,6 +84,14 @@ def mean_of_views(views: Array) -> LandmarkOutputs:
 def points_in_image(squares: Array, outputs: LandmarkOutputs) -> Array:
     offsets = rotate(outputs.points, direction_of(squares[:, 4:]))
     return squares[:, None, :2] + offsets * squares[:, None, 2:3]
+
+
+def _world_landmarks(squares: np.ndarray, outputs: LandmarkOutputs) -> np.ndarray:
+    """x and y are averaged with the heat maps' points, which are sharper but have no scale."""
+    points, world = (each - each.mean(1, keepdims=True) for each in (outputs.points, outputs.world))
+    scale = (points * world[..., :2]).sum((1, 2)) / np.square(points).sum((1, 2)).clip(1e-12)
+    flat = (world[..., :2] + points * scale[:, None, None]) / 2
+    return join(rotate(flat, direction_of(squares[:, 4:])), world[..., 2:]) * np.float32(WORLD_UNIT)
 
 
 def point_scores(outputs: LandmarkOutputs, calibration: Array) -> Array:

@@ -19,7 +19,7 @@ _PULL = 20.0  # towards the old numbers, so that a few hands cannot undo them
 
 def calibrate(file: LandmarkFile, validation: Sequence[Sample]) -> None:
     """Logistic regression on whether each labelled point was found within 0.1 hand lengths."""
-    old = file.weights["calibration"].numpy()
+    old = file.weights["calibration"].double().numpy()
     # With these numbers a score's logit is the first of `score_features`, and the rest follow.
     probe = replace(file, weights=file.weights | {"calibration": torch.tensor([1.0, 0, 0])})
     samples = [s for s in validation if np.isfinite(s.landmarks).any()][:_MOST_IMAGES]

@@ -90,7 +90,7 @@ def train_landmarks(
         run.finish(workers, checkpoint_seconds)
         if not ranks.is_first:
             return {}
-        file = _exported(learner.average, crops)
+        file = exported(learner.average, crops)
     calibrate(file, validation)
     file.write(files.model)
     files.checkpoint.unlink()
@@ -154,7 +154,7 @@ def _fill_missing_labels(crops: HandCrops, network: LandmarkNet, weight: float) 
             values[index[missing]], weights[index[missing]] = own[missing], weight
 
 
-def _exported(network: LandmarkNet, crops: HandCrops) -> LandmarkFile:
+def exported(network: LandmarkNet, crops: HandCrops) -> LandmarkFile:
     from handrot.networks.export import export_landmarks
 
     sampler = PatchSampler(crops, network.architecture.patch_size)
