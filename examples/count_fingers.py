@@ -23,7 +23,7 @@ def distance(first, second):
 # A raised finger has its tip further from the wrist than its middle joint.
 fingers = distance([8, 12, 16, 20], [0]) > 1.1 * distance([6, 10, 14, 18], [0])
 # A raised thumb has its tip further from the little finger's knuckle than its own knuckle.
-thumbs = distance(4, 17) > 1.2 * distance(2, 17)
+thumbs = distance(4, 17) > 1.1 * distance(2, 17)
 counts = fingers.sum(1) + thumbs
 
 for side, count in zip(hands.side, counts, strict=True):

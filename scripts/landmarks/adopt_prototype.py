@@ -95,7 +95,7 @@ def main():
     parser.add_argument("datasets", type=Path, nargs="+")
     parser.add_argument("--weights", type=float, nargs="+", help="each dataset's share")
     parser.add_argument("--patches", type=int, default=20_000)
-    parser.add_argument("--validation", type=Path, required=True, help="calibrates the scores")
+    parser.add_argument("--validation", type=Path, nargs="+", required=True, help="for the scores")
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     torch.manual_seed(0)
@@ -106,7 +106,7 @@ def main():
     crops = cut_hands(datasets, args.weights, torch.device("cpu"), 2, True)
     fit_last_layer(network.whole[-1], *pooled_features(network, crops, args.patches))
     file = exported(network, crops)
-    calibrate(file, read_dataset(args.validation))
+    calibrate(file, [sample for path in args.validation for sample in read_dataset(path)])
     file.write(args.output)
 
 

@@ -1,4 +1,4 @@
-"""Floors for the shipped model on the Oxford test split, where that data is at hand."""
+"""Floors for the shipped models, where the labelled data is at hand."""
 
 import pytest
 
@@ -15,3 +15,13 @@ def test_oxford(shared_data, model, ap, within_10):
     found = Detector(model, threshold=0).detect_many(sample.image for sample in samples)
     figures = evaluate(samples, found).figures()
     assert figures["ap"] >= ap and figures["within_10"] >= within_10
+
+
+@pytest.mark.parametrize(
+    "name, floors", [("signers", (68, 86.5, 90.5)), ("photos", (49.5, 70.5, 83))]
+)
+def test_landmarks(shared_data, name, floors):
+    samples = read_dataset(shared_data / "keypoints" / name)
+    figures = evaluate(samples, Detector().detect_many(s.image for s in samples)).figures()
+    for key, floor in zip(("pck_0.1", "pck_0.2", "side"), floors, strict=True):
+        assert figures[key] >= floor
