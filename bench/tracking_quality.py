@@ -25,6 +25,7 @@ from tracking_scenes import HAND_LENGTH, MOTIONS, SIZE, Subject, crossing, movin
 RATES = (10, 30, 60)
 SAME_HAND = 0.6  # the mean distance between landmarks, in hand lengths
 SETTLING_FRAMES = 10
+CROSSINGS = 100
 
 
 def nearest(landmarks, truth):
@@ -116,10 +117,11 @@ def measure_cuts(detector, subjects, data):
 def measure_crossings(detector, subjects, _):
     """A crossing counts if both hands are found at both of its ends."""
     left, right = ([s for s in subjects if s.hand.side == side] for side in ("left", "right"))
-    pairs = list(zip(left, right, strict=False))
+    random = np.random.default_rng(0)
     for fps in RATES:
         kept = []
-        for seed, pair in enumerate(pairs + [pair[::-1] for pair in pairs]):
+        for seed in range(CROSSINGS):
+            pair = random.permutation([random.choice(left), random.choice(right)])
             frames, truths = crossing(*pair, fps, seed)
             results, ids = list(detector.track(frames, fps=fps)), []
             for end in (0, -1):
@@ -149,7 +151,7 @@ PARTS = {
     "motions": (measure_motions, 12),
     "jitter": (measure_jitter, 20),
     "cuts": (measure_cuts, 20),
-    "crossings": (measure_crossings, 60),
+    "crossings": (measure_crossings, 100),
     "clips": (measure_clips, 0),
 }
 

@@ -85,4 +85,4 @@ def test_new_image_sizes_take_no_more_memory_or_graphs(captures):
 
     settled = run(100)
     assert run(300) <= settled + 64 * 2**20
-    assert len(captures) <= 18
+    assert len(captures) <= 18 + 1  # the landmarks of up to eight hands share one graph
