@@ -44,9 +44,9 @@ class Landmarker:
     def __call__(self, batch: Batch, hands: Hands, owners: np.ndarray) -> Pending[Hands]:
         """The same hands with their landmarks, which also set `knuckle_angle`."""
         squares = patch_boxes(join(hands.center, hands.size, hands.knuckle_angle[:, None]))
-        return then(self.outputs(batch, squares, owners), partial(self.decode, hands, squares))
+        return then(self._outputs(batch, squares, owners), partial(self._decode, hands, squares))
 
-    def outputs(
+    def _outputs(
         self, batch: Batch, squares: np.ndarray, owners: np.ndarray
     ) -> Pending[LandmarkOutputs]:
         if not len(squares):
@@ -54,7 +54,7 @@ class Landmarker:
         views = self._runner.run_on_patches(self._locate, self._size, batch, squares, owners)
         return then(views, mean_of_views)
 
-    def decode(self, hands: Hands, squares: np.ndarray, outputs: LandmarkOutputs) -> Hands:
+    def _decode(self, hands: Hands, squares: np.ndarray, outputs: LandmarkOutputs) -> Hands:
         points = points_in_image(squares, outputs)
         return replace(
             hands,

@@ -24,6 +24,7 @@ from handrot.training.running.learner import LandmarkLearner
 from handrot.training.running.run import (
     Run,
     RunFiles,
+    check_batch_size,
     check_train_extra,
     default_workers,
     describe,
@@ -66,8 +67,7 @@ def train_landmarks(
         check_weights(weights, len(datasets))
     files = RunFiles(Path(output))
     with join_ranks(device) as ranks, torch.random.fork_rng([]):
-        if recipe.batch_size % ranks.count:
-            raise ValueError(f"{ranks.count} ranks cannot share a batch of {recipe.batch_size}")
+        check_batch_size(recipe, ranks)
         torch.manual_seed(recipe.seed)
         network = _first_network(start)
         workers = default_workers(ranks) if workers is None else workers
@@ -78,9 +78,7 @@ def train_landmarks(
             else fingerprint(start)
         )
         settings = run_settings(recipe, origin, _summary(crops))
-        checkpoint = ranks.gather(
-            earlier_run(files, settings, overwrite) if ranks.is_first else None
-        )[0]
+        checkpoint = earlier_run(files, settings, overwrite, ranks)
         learner = LandmarkLearner(network, recipe, ranks)
         if recipe.anchoring:
             _fill_missing_labels(crops, learner.average, recipe.anchoring)

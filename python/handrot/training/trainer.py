@@ -25,6 +25,7 @@ from handrot.training.running.mining import FALSE_ALARM_SCORE, find_false_alarms
 from handrot.training.running.run import (
     Run,
     RunFiles,
+    check_batch_size,
     check_train_extra,
     default_workers,
     describe,
@@ -71,12 +72,9 @@ def train(
     files, examples = RunFiles(Path(output)), weighted_examples(datasets, weights)
     samples = [sample for dataset in datasets for sample in dataset]
     with join_ranks(device) as ranks, torch.random.fork_rng([]):
-        if recipe.batch_size % ranks.count:
-            raise ValueError(f"{ranks.count} ranks cannot share a batch of {recipe.batch_size}")
+        check_batch_size(recipe, ranks)
         settings = _settings(start, examples, recipe)
-        # Only the first rank needs to see the files.
-        own = earlier_run(files, settings, overwrite) if ranks.is_first else None
-        checkpoint = ranks.gather(own)[0]
+        checkpoint = earlier_run(files, settings, overwrite, ranks)
         torch.manual_seed(recipe.seed)
         if isinstance(start, Architecture):
             model = _rebuilt(start, checkpoint) if checkpoint else HandModel(start, pretrained=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from handrot.networks.landmarks import cell_steps
 from handrot.networks.layers import GREY
 from handrot.skeleton import BONES
 from handrot.training.data.hand_crops import CROP_SPAN, HandCrops, LandmarkTargets
@@ -54,7 +55,7 @@ class PatchSampler(nn.Module):
 
     def _axes(self, cells: int) -> tuple[Tensor, Tensor]:
         """x and y of each cell, from -0.5 to 0.5."""
-        steps = (torch.arange(cells, device=self._device) + 0.5) / cells - 0.5
+        steps = cell_steps(cells, self._device)
         return steps[None], steps[:, None]
 
     def _along_and_across(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -170,7 +170,14 @@ class Run(ABC):
             self.say(f"step {step}: validation {describe(figures)}")
 
 
-def earlier_run(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
+def earlier_run(
+    files: RunFiles, settings: dict[str, Any], overwrite: bool, ranks: Ranks
+) -> Checkpoint | None:
+    """Only the first rank needs to see the files."""
+    return ranks.gather(_checkpoint_of(files, settings, overwrite) if ranks.is_first else None)[0]
+
+
+def _checkpoint_of(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
     """The same run resumes even under `overwrite`: repeating a command must not lose its work."""
     if files.model.is_dir() or files.model == files.checkpoint:
         raise ValueError(f"the output is a file such as model.safetensors, got {files.model}")
@@ -199,6 +206,11 @@ def check_train_extra() -> None:
     with naming_extras("train"):
         importlib.import_module("onnx")
         importlib.import_module("psutil")
+
+
+def check_batch_size(recipe: Recipe, ranks: Ranks) -> None:
+    if recipe.batch_size % ranks.count:
+        raise ValueError(f"{ranks.count} ranks cannot share a batch of {recipe.batch_size}")
 
 
 def default_workers(ranks: Ranks) -> int:
