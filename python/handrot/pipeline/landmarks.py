@@ -37,8 +37,9 @@ _MIRROR_SIGNS = _mirror_signs()
 
 class Landmarker:
     def __init__(self, runner: Runner, file: LandmarkFile, preset: Preset) -> None:
-        self._runner, self._engine, self._preset = runner, runner.engine(file), preset
-        self._size = LandmarkArchitecture(**file.architecture).patch_size
+        self._runner = runner
+        self.network = partial(landmark_views, runner.engine(file), preset.mirrored)
+        self.patch_size = LandmarkArchitecture(**file.architecture).patch_size
         self._calibration = file.weights["calibration"].numpy()
 
     def __call__(self, batch: Batch, hands: Hands, owners: np.ndarray) -> Pending[Hands]:
@@ -51,7 +52,7 @@ class Landmarker:
     ) -> Pending[LandmarkOutputs]:
         if not len(squares):
             return lambda: LandmarkOutputs.of(_MIRROR_SIGNS[:0])
-        views = self._runner.run_on_patches(self._locate, self._size, batch, squares, owners)
+        views = self._runner.run_on_patches(self.network, self.patch_size, batch, squares, owners)
         return then(views, mean_of_views)
 
     def _decode(self, hands: Hands, squares: np.ndarray, outputs: LandmarkOutputs) -> Hands:
@@ -64,9 +65,6 @@ class Landmarker:
             world_landmarks=_world_landmarks(squares, outputs),
             **side_fields(sigmoid(outputs.right_logit)),
         )
-
-    def _locate(self, patches: Tensor) -> Tensor:
-        return landmark_views(self._engine, self._preset.mirrored, patches)
 
 
 def landmark_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ class Refiner:
     def __init__(self, runner: Runner, engine: Engine, search: Search) -> None:
         self._runner, self.engine = runner, engine
         self._preset, self._directed = search.preset, search.has_directed_proposals
+        self.network = partial(refiner_views, engine, search.preset.mirrored)
 
     def __call__(self, batch: Batch, proposals: Proposals) -> Pending[Hands]:
         """One hand for each proposal, with the refiner's own score."""
@@ -43,11 +44,8 @@ class Refiner:
         if not len(boxes):
             return lambda: np.empty((0, 7), np.float32)
         squares = patch_boxes(boxes)
-        views = self._runner.run_on_patches(self._refine, PATCH_SIZE, batch, squares, owners)
+        views = self._runner.run_on_patches(self.network, PATCH_SIZE, batch, squares, owners)
         return then(views, partial(decode_views, boxes))
-
-    def _refine(self, patches: Tensor) -> Tensor:
-        return refiner_views(self.engine, self._preset.mirrored, patches)
 
     def _second_pass(self, batch: Batch, owners: np.ndarray, estimates: np.ndarray) -> np.ndarray:
         """Looks again at each box that the first pass did not rule out.

@@ -41,7 +41,7 @@ def run_on_patches(
     def channels_last(patches: Tensor) -> Tensor:
         return network(patches.permute(0, 3, 1, 2))
 
-    channels_last.__name__ = network.__name__
+    channels_last.__name__ = network.func.__name__  # type: ignore[attr-defined]
     starts, outputs = numbers.searchsorted(np.arange(len(stacks) + 1)).tolist(), []
     for first in range(0, len(boxes), PATCH_COUNTS[-1]):
         last = min(first + PATCH_COUNTS[-1], len(boxes))
