@@ -1,3 +1,5 @@
+#include "engine/bindings.h"
+
 #include <pybind11/pybind11.h>
 
 #include "common/tensor_caster.h"
@@ -13,4 +15,7 @@ PYBIND11_MODULE(_cpu, module) {
 #define HANDROT_BIND(Signature, name) \
   module.def(#name, HANDROT_FOR_ISA(isa, name), py::call_guard<py::gil_scoped_release>());
   HANDROT_KERNELS(HANDROT_BIND)
+#ifdef __x86_64__
+  handrot::bind_engine(module, isa);
+#endif
 }

@@ -12,12 +12,15 @@ from handrot import Detector
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.images import as_tensor, write_image
-from handrot.networks import SHIPPED_MODEL, HandModel, ModelFile
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, HandModel, LandmarkFile, ModelFile
+from handrot.networks.cpu_engine import cpu_engine
 from handrot.networks.engine import TorchEngine
 from handrot.networks.layers import fold_red_blue
+from handrot.networks.native_engine import NativeEngine
 from handrot.networks.onnx_engine import OnnxEngine
 from handrot.networks.proposer import flatten_levels
 from handrot.networks.trunks import build_trunk, timm_trunk
+from handrot.ops import kernels
 from handrot.pipeline.propose import score_levels, window_weights
 
 
@@ -57,7 +60,7 @@ def test_native_window_scores_equal_the_modules(shipped, scene):
 
 
 def test_the_export_follows_the_float_networks(shipped, scene):
-    exact, quantised = TorchEngine(HandModel.load(shipped)), OnnxEngine(shipped, 1)
+    exact, quantised = TorchEngine(HandModel.load(shipped)), cpu_engine(shipped, 1)
     pixels = as_tensor(scene)[None]
     patches = pixels[..., 60:372:3, :312:3]
     features = exact.estimate_rotation(patches)[0]
@@ -69,11 +72,32 @@ def test_the_export_follows_the_float_networks(shipped, scene):
         assert (actual - expected).norm() < 0.2 * expected.norm()
 
 
+@pytest.mark.skipif(kernels.Network is None, reason="the native engine needs AVX2")
+@pytest.mark.parametrize("threads", [1, 3])
+def test_both_engines_give_the_same_bytes(shipped, scene, threads):
+    noise = torch.randint(2, (1, 3, 224, 288), generator=torch.Generator().manual_seed(0)) * 255
+    pixels = torch.cat([as_tensor(scene[100:324, :288])[None], noise.byte()])
+    patches, points = (
+        pixels[..., :104, 50:154].repeat(2, 1, 1, 1),
+        LandmarkFile.read(SHIPPED_LANDMARKS),
+    )
+
+    def outputs(engine):
+        hands = engine(shipped, threads)
+        features, direction = hands.estimate_rotation(patches)
+        heat, whole = engine(points, threads).landmarks(pixels[..., :128, :128])
+        return [*hands.pyramid(pixels), features, heat], [direction, hands.detect(features), whole]
+
+    (maps, heads), (expected_maps, expected_heads) = map(outputs, (NativeEngine, OnnxEngine))
+    torch.testing.assert_close(maps, expected_maps, rtol=0, atol=0)
+    torch.testing.assert_close(heads, expected_heads, rtol=1e-4, atol=1e-4)
+
+
 def test_the_engine_folds_red_and_blue_as_the_modules_do(shipped, scene):
     plain = replace(shipped, architecture=shipped.architecture | {"fold_red_blue": False})
     pixels = as_tensor(scene[128:256, 96:224])[None]
-    expected = OnnxEngine(plain, 1).pyramid(fold_red_blue(pixels))
-    torch.testing.assert_close(OnnxEngine(shipped, 1).pyramid(pixels.flip(1)), expected)
+    expected = cpu_engine(plain, 1).pyramid(fold_red_blue(pixels))
+    torch.testing.assert_close(cpu_engine(shipped, 1).pyramid(pixels.flip(1)), expected)
 
 
 def test_no_sum_can_saturate_without_vnni(shipped):

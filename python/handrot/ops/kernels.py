@@ -1,11 +1,16 @@
 """Native kernels that serve handrot's own pipelines. Unlike the ops, they check no argument."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from handrot.ops._cuda import CudaUnavailableError, load_kernels
-from handrot.ops._dispatch import launch
+from handrot.ops._dispatch import _cpu, launch
+
+Network: Any = getattr(_cpu, "Network", None)
+"""The 8-bit engine of `cpp/engine`, or None on a CPU without AVX2."""
 
 
 def fold_red_blue(pixels: np.ndarray) -> np.ndarray:

@@ -10,8 +10,8 @@ import torch
 from handrot import ops
 from handrot.images import Color, ImageLike, as_tensor, detached, to_rgb
 from handrot.networks import ModelFile
+from handrot.networks.cpu_engine import cpu_engine
 from handrot.networks.engine import Engine
-from handrot.networks.onnx_engine import cpu_engine
 from handrot.parallel import map_ahead
 from handrot.pipeline.presets import Search
 from handrot.pipeline.propose import LearnedProposer, Proposals, Proposer

@@ -16,7 +16,7 @@ from handrot._opencv import cv2
 from handrot.formats import Sample
 from handrot.images import to_rgb
 from handrot.networks import ModelFile
-from handrot.networks.onnx_engine import cpu_engine
+from handrot.networks.cpu_engine import cpu_engine
 from handrot.pipeline.svm import CLUSTERS, SHIPPED_HOG_SVM, SvmBank, SvmProposer
 from handrot.pipeline.svm_features import ConvPyramid, FeatureMap, FeaturePyramid, HogPyramid
 from handrot.sliding.mining import HardestWindows
