@@ -66,7 +66,6 @@ HANDROT_INLINE void add_runs(const Panel& panel, const uint8_t* inputs, int64_t 
 template <bool Vnni, int Blocks, int Pixels>
 void multiply(const Convolution& layer, const Panel& panel, Product product, int64_t count) {
   constexpr int Vectors = Blocks * kParts;
-  const uint8_t zero = layer.zero;
   for (; count >= Pixels; count -= Pixels) {
     Ints sums[Pixels][Vectors];
     HANDROT_FOR_TILE(p, v) sums[p][v] = load(product.biases + v * kFloats);
@@ -81,6 +80,8 @@ void multiply(const Convolution& layer, const Panel& panel, Product product, int
     } else {
       add_runs(panel, product.inputs, product.input_pitch, sums);
     }
+    uint8_t zero = layer.zero;
+    asm volatile("" : "+r"(zero));  // or vectors made of it would hold registers through the steps
     HANDROT_UNROLL
     for (int block = 0; block < Blocks; ++block) {
       Floats gains[kParts], values[kParts];
