@@ -10,6 +10,7 @@ from handrot.images import ImageLike
 from handrot.networks.export.calibration import calibration_views
 from handrot.networks.export.layers import trace_layers
 from handrot.networks.export.onnx_graph import build_graph
+from handrot.networks.export.pruning import drop_idle_channels
 from handrot.networks.export.quantisation import measure
 from handrot.networks.hand_model import HandModel
 from handrot.networks.landmarks import LandmarkNet
@@ -57,7 +58,9 @@ def export_landmarks(network: LandmarkNet, patches: Tensor) -> LandmarkFile:
 
 def _graph(net: nn.Module, method: str, batches: list[Tensor], border: int = 0) -> bytes:
     stack = trace_layers(net, method)
-    return build_graph(stack, measure(stack, batches), border)
+    statistics = measure(stack, batches)
+    drop_idle_channels(stack, statistics)
+    return build_graph(stack, statistics, border)
 
 
 def _batches(pixels: Tensor) -> list[Tensor]:
