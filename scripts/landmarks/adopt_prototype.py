@@ -7,7 +7,6 @@ linear layer, for the side, presence and world landmarks, is fitted to the datas
 import argparse
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch.nn import functional
@@ -94,15 +93,12 @@ def main():
     parser.add_argument("prototype", type=Path)
     parser.add_argument("datasets", type=Path, nargs="+")
     parser.add_argument("--weights", type=float, nargs="+", help="each dataset's share")
-    parser.add_argument("--patches", type=int, default=20_000)
+    parser.add_argument("--patches", type=int, default=8_000)
     parser.add_argument("--validation", type=Path, nargs="+", required=True, help="for the scores")
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     torch.manual_seed(0)
     network, datasets = converted(args.prototype), list(map(read_dataset, args.datasets))
-    for sample in (sample for dataset in datasets for sample in dataset):
-        # Rendered hands, which have no scores, have the rig's proportions and not MediaPipe's.
-        sample.world_landmarks[np.isnan(sample.landmark_scores).all(1)] = np.nan
     crops = cut_hands(datasets, args.weights, torch.device("cpu"), 2, True)
     fit_last_layer(network.whole[-1], *pooled_features(network, crops, args.patches))
     file = exported(network, crops)

@@ -1,6 +1,7 @@
-"""Render hands with exact landmarks, depth and sides, as a dataset for `handrot train`.
+"""Render hands with exact landmarks and sides, as a dataset for `handrot train`.
 
-Poses follow those of real hands. Needs moderngl, and EGL (on Debian, libegl1 and libgl1-mesa-dri).
+Poses follow those of real hands. They get no world landmarks, since the rig has other proportions
+than MediaPipe gives real hands. Needs moderngl, and EGL (on Debian, libegl1 and libgl1-mesa-dri).
 """
 
 import argparse
@@ -240,7 +241,6 @@ class Studio:
             [[*center * scale + SIZE / 2, *size * scale, degrees]],
             [1],
             landmarks=[flat * scale + SIZE / 2],
-            world_landmarks=[points - points.mean(0)],
             side=["right"],
         )
         return rgb, hand, figure, scale / (1 + points[:, 2:] / distance)

@@ -13,7 +13,7 @@ from handrot.networks.model_file import SHIPPED_LANDMARKS, LandmarkFile, stored_
 from handrot.networks.trunks import mediapipe_trunk, timm_trunk
 from handrot.skeleton import LANDMARKS
 
-PATCH_CONTEXT = 1.5  # a patch's side over the box's longer side
+PATCH_CONTEXT = 1.33  # a patch's side over the box's longer side
 PATCH_SIZES = {"mediapipe": 128, "large": 192}
 # Patches show hands pointing down. MediaPipe pads its strided convolutions at the bottom and right,
 # and turned by half a circle that is torch's padding, so its weights carry over exactly.

@@ -28,6 +28,8 @@ _PALM_VIEWS = ((2.0, 0, False), (2.0, 0, True), (1.7, 15, False), (1.7, -15, Tru
 _PALM = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
 # The scatter of the views, in hand lengths, at which a point is as likely wrong as right.
 _EVEN_SCATTER = 0.058
+# Views that disagree pull their mean towards the hand's centre, and close views shrink a hand.
+_SPREAD = 1.04
 
 
 class _Views(NamedTuple):
@@ -93,6 +95,7 @@ class MediaPipeTeacher:
         scatter = (errors.mean(0) + errors.mean()) / 2
         scores = views.presence.mean() / (1 + (scatter / _EVEN_SCATTER) ** 1.6)
         world = np.average(views.world, 0, weights.mean((1, 2)))
+        points = points.mean(0) + _SPREAD * (points - points.mean(0))
         return points, scores, world, np.average(views.right, weights=trust[:, 0])
 
     def _look(
