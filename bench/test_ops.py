@@ -3,8 +3,10 @@
 import ctypes
 import hashlib
 import importlib.util
+import statistics
 import subprocess
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ import torch.nn.functional as F
 from handrot import ops
 from handrot._opencv import cv2
 from handrot.benchmark.inputs import random_boxes, random_directions
+from handrot.benchmark.timing import format_seconds, time_together
 from ops import vlfeat
 
 
@@ -44,12 +47,51 @@ def fma_peak(pytestconfig):
     return build_peer(pytestconfig, "fma_peak", f"-DVECTOR_BYTES={width}", "-ffp-contract=fast")
 
 
+@pytest.fixture(params=[1, 2], ids=["one_thread", "two_threads"])
+def sweep(request, threads, report):
+    """`sweep("peer", cases, target)` races each `(label, ours, peer)` and sums up their ratios.
+
+    It sets the thread count itself. Targets are for one thread.
+    """
+    torch.set_num_threads(request.param)
+    cv2.setNumThreads(request.param)
+    budget = request.config.getoption("--seconds", 0.5) / 4
+
+    def run(name, cases, target=None):
+        ratios, times, lines = {}, [], []
+        for label, ours, peer in cases:
+            seconds = time_together({"ours": ours, "peer": peer}, budget)
+            ratios[label] = seconds["peer"] / seconds["ours"]
+            times.append(seconds["ours"])
+            lines.append(
+                f"    {label}: {format_seconds(seconds['ours'])},"
+                f" {ratios[label]:.1f}x ({format_seconds(seconds['peer'])})"
+            )
+        worst = min(ratios, key=ratios.get)
+        summary = (
+            f"{format_seconds(min(times))} to {format_seconds(max(times))},"
+            f" median {statistics.median(ratios.values()):.1f}x {name},"
+            f" worst {ratios[worst]:.1f}x ({worst})"
+        )
+        if target and request.param == 1:
+            missed = sum(ratio < target for ratio in ratios.values())
+            summary += (
+                f" [target {target}x{f' MISSED in {missed} of {len(ratios)}' * bool(missed)}]"
+            )
+        report(
+            "\n".join([summary, *lines] if request.config.getoption("verbose") > 0 else [summary])
+        )
+
+    return run
+
+
 def memory_limit(*tensors):
     """A copy, between buffers that already exist, that moves as many bytes as the tensors hold."""
     source = torch.zeros(sum(tensor.nbytes for tensor in tensors) // 8)
     return {"copy speed": partial(torch.zeros_like(source).copy_, source)}
 
 
+@cache
 def photo(width, height):
     """Turned copies: an enlargement is too smooth, and rows that repeat too predictable."""
     tile = skimage.data.astronaut()
@@ -60,30 +102,49 @@ def photo(width, height):
     return np.ascontiguousarray(np.vstack(rows)[:height, :width])
 
 
-@pytest.mark.parametrize(("width", "height"), [(640, 480), (1920, 1080)])
-@pytest.mark.parametrize(
-    ("pixels", "cell"),
-    [("grey", 8), ("grey", 6), ("grey", 4), ("grey", 3), ("float", 8), ("colour", 8)],
-)
-def test_hog(race, dlib, width, height, pixels, cell):
+def picture(width, height, pixels):
+    """The photo as (H, W, C) "grey" or "RGB" bytes, or as "float grey" or "float RGB"."""
     image = photo(width, height)
-    if pixels != "colour":
+    if pixels.endswith("grey"):
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
-    unit = np.ascontiguousarray(image.transpose(2, 0, 1) / np.float32(255))
-    if pixels == "float":
-        image = image / np.float32(255)
-    images = torch.from_numpy(image).permute(2, 0, 1)[None]
-    arguments = (ctypes.c_long(height), ctypes.c_long(width), image[0, 0].nbytes, cell)
-    if dlib:
-        dlib.hog(ctypes.c_void_p(image.ctypes.data), *arguments)
+    return image / np.float32(255) if pixels.startswith("float") else image
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cells", "target"),
+    [
+        pytest.param("grey", [8], 9, id="grey"),
+        pytest.param("RGB", [8], 9, id="RGB"),
+        pytest.param("float grey", [8], 9, id="float grey"),
+        pytest.param("grey", [6, 4, 3], 4, id="small cells"),
+    ],
+)
+def test_hog(sweep, dlib, pixels, cells, target):
+    if not dlib:
+        pytest.skip("needs dlib")
+
+    def cases():
+        for (width, height), cell in product([(640, 480), (1280, 720), (1920, 1080)], cells):
+            image = picture(width, height, pixels)
+            arguments = (ctypes.c_long(height), ctypes.c_long(width), image[0, 0].nbytes, cell)
+            dlib.hog(ctypes.c_void_p(image.ctypes.data), *arguments)
+            yield (
+                f"{width}x{height}, cell {cell}",
+                partial(ops.hog, torch.from_numpy(image).permute(2, 0, 1)[None], cell),
+                partial(dlib.hog, None, *arguments),
+            )
+
+    sweep("dlib", cases(), target)
+
+
+def test_hog_beside_vlfeat(race):
+    image = picture(640, 480, "grey")[None, ..., 0]
+    images = torch.from_numpy(image)[None]
     race(
-        partial(ops.hog, images, cell),
-        {
-            "dlib": dlib and partial(dlib.hog, None, *arguments),
-            "VLFeat": vlfeat.library() and partial(vlfeat.hog, unit, cell),
-        },
-        {"dlib": 6, "VLFeat": 25} if (pixels, cell) == ("grey", 8) else {"dlib": 4},
-        memory_limit(images, ops.hog(images, cell)),
+        partial(ops.hog, images, 8),
+        {"VLFeat": vlfeat.library() and partial(vlfeat.hog, image / np.float32(255), 8)},
+        {"VLFeat": 25},
+        memory_limit(images, ops.hog(images, 8)),
     )
 
 
@@ -155,50 +216,99 @@ def derotate_by_grid_sample(features, direction):
     return F.grid_sample(features, grid, align_corners=False)
 
 
-@pytest.mark.parametrize("passes", ["forward", "with backward"])
-@pytest.mark.parametrize("layout", ["planar", "channels-last"])
-@pytest.mark.parametrize(
-    ("shape", "target"),
-    [((256, 256, 13, 13), 12), ((32, 64, 7, 7), 4), ((2, 64, 13, 13), None)],
-    ids=str,
-)
-def test_derotate(race, shape, target, layout, passes):
-    features, direction = torch.randn(shape), random_directions(shape[0])
-    if layout == "channels-last":
-        features = features.contiguous(memory_format=torch.channels_last)
-    grad = torch.randn_like(features)
-    inputs = [tensor.requires_grad_(passes != "forward") for tensor in (features, direction)]
+FEATURE_MAPS = [
+    (32, 16, 13, 13),
+    (32, 64, 13, 13),
+    (128, 256, 13, 13),
+    (48, 80, 14, 14),
+    (16, 17, 20, 20),
+    (12, 192, 28, 28),
+    (8, 35, 32, 32),
+    (6, 48, 56, 56),
+    (4, 16, 64, 64),
+    (2, 128, 64, 64),
+]
+IMAGES = [(4, 1, 128, 128), (1, 3, 128, 128), (2, 2, 200, 300), (4, 3, 224, 224), (1, 4, 512, 512)]
+IMAGES += [(1, 1, 1024, 1024)]
+SMALL_JOBS = [(1, 16, 13, 13), (2, 64, 13, 13), (32, 64, 7, 7), (8, 8, 32, 32)]
 
-    def run(derotate):
+
+@pytest.mark.parametrize("passes", ["forward", "with backward"])
+@pytest.mark.parametrize(
+    ("shapes", "dtypes", "target"),
+    [
+        pytest.param(FEATURE_MAPS, [torch.float32], 10, id="maps"),
+        pytest.param(IMAGES, [torch.float32], 6, id="images"),
+        pytest.param(SMALL_JOBS, [torch.float32], None, id="small jobs"),
+        pytest.param(
+            [(32, 64, 13, 13), (1, 3, 128, 128)],
+            [torch.float64, torch.bfloat16],
+            None,
+            id="other dtypes",
+        ),
+    ],
+)
+def test_derotate(sweep, shapes, dtypes, target, passes):
+    def run(derotate, inputs, grad):
         upright = derotate(*inputs)
         return upright if passes == "forward" else torch.autograd.grad(upright, inputs, grad)
 
-    race(
-        partial(run, ops.derotate),
-        {"grid_sample": partial(run, derotate_by_grid_sample)},
-        target and {"grid_sample": target},
-        memory_limit(*[features] * (2 if passes == "forward" else 5)),
-    )
+    def cases():
+        for shape, dtype, layout in product(shapes, dtypes, ["planar", "channels-last"]):
+            features = torch.rand(shape).to(dtype)
+            if layout == "channels-last":
+                if shape[1] == 1:
+                    continue
+                features = features.contiguous(memory_format=torch.channels_last)
+            inputs = [features, random_directions(shape[0]).to(dtype)]
+            grad = features.clone()
+            for tensor in inputs:
+                tensor.requires_grad_(passes != "forward")
+            yield (
+                f"{'x'.join(map(str, shape))} {str(dtype).removeprefix('torch.')}, {layout}",
+                partial(run, ops.derotate, inputs, grad),
+                partial(run, derotate_by_grid_sample, inputs, grad),
+            )
+
+    sweep("grid_sample", cases(), target)
 
 
-@pytest.mark.parametrize("side", [100, 200, 400, 2000])
-def test_upright_patches(race, side):
-    """OpenCV samples the same box at full resolution, then shrinks it by averaging."""
-    image = photo(4000, 3000)
-    boxes = torch.tensor([[2000.0, 1500, side, side, 30]])
-    matrix = cv2.getRotationMatrix2D((2000, 1500), 30, 1)
-    matrix[:, 2] += (side / 2 - 2000, side / 2 - 1500)
+def patch_by_opencv(image, box, size):
+    """Samples the box at full resolution and then averages, unless the patch enlarges it."""
+    x, y, side, _, degrees = box
+    turned = max(side, size)
+    matrix = cv2.getRotationMatrix2D((x, y), degrees, turned / side)
+    matrix[:, 2] += (turned / 2 - x, turned / 2 - y)
+    warp = partial(cv2.warpAffine, image, matrix, (turned, turned))
+    if side <= size:
+        return warp
+    return lambda: cv2.resize(warp(), (size, size), interpolation=cv2.INTER_AREA)
 
-    def by_opencv():
-        turned = cv2.warpAffine(image, matrix, (side, side))
-        return cv2.resize(turned, (104, 104), interpolation=cv2.INTER_AREA)
 
+@pytest.mark.parametrize(
+    ("pixels", "sides", "place"),
+    [
+        pytest.param("RGB", [40, 100], "inside", id="enlarging"),
+        pytest.param("RGB", [130, 160, 208, 256, 300, 400, 800, 2000], "inside", id="shrinking"),
+        pytest.param("RGB", [100, 160, 400], "across the edge", id="across the edge"),
+        pytest.param("grey", [100, 160, 400], "inside", id="grey"),
+        pytest.param("float RGB", [100, 160, 400], "inside", id="float RGB"),
+    ],
+)
+def test_upright_patches(sweep, pixels, sides, place):
+    image = picture(4000, 3000, pixels)
     tensor = torch.from_numpy(image).permute(2, 0, 1)
-    race(
-        partial(ops.upright_patches, tensor, boxes, 104),
-        {"OpenCV": by_opencv},
-        limits=memory_limit(torch.empty(3, side + 104, side, dtype=torch.uint8)),
-    )
+
+    def cases():
+        for side, size in product(sides, [104, 128]):
+            box = (2000 if place == "inside" else side / 3, 1500, side, side, 30)
+            yield (
+                f"{side} to {size}",
+                partial(ops.upright_patches, tensor, torch.tensor([box]).float(), size),
+                patch_by_opencv(image, box, size),
+            )
+
+    sweep("OpenCV", cases(), 3)
 
 
 def scaled_job(name, scale):
