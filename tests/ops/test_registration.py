@@ -1,9 +1,13 @@
 """The ops as torch sees them: checks, compilation and every mode of autograd."""
 
+import warnings
+
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from handrot import ops
 from ops.inputs import directions, rotated_boxes, upright_boxes
@@ -109,3 +113,32 @@ def test_lazily_negated_input(device, name):
     first, *rest = sample_arguments(name, device)
     op = getattr(ops, name)
     assert_close(op(torch._neg_view(-first), *rest), op(first, *rest))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_modes_tracers_and_the_profiler_see_the_op(name):
+    arguments, seen = sample_arguments(name, "cpu"), []
+
+    def record(self, op, types, given=(), options=None):
+        seen.append(str(op))
+        return op(*given, **(options or {}))
+
+    for base, hook in [(TorchFunctionMode, "function"), (TorchDispatchMode, "dispatch")]:
+        with type("Recorder", (base,), {f"__torch_{hook}__": record})():
+            getattr(ops, name)(*arguments)
+        assert any(op.startswith(f"handrot.{name}") for op in seen)
+        seen.clear()
+    with torch.autograd.profiler.profile() as profile:
+        getattr(ops, name)(*arguments)
+    assert f"handrot::{name}" in {event.name for event in profile.function_events}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        traced = torch.jit.trace(lambda x: getattr(ops, name)(x, *arguments[1:]), arguments[:1])
+    assert f"handrot::{name}" in str(traced.graph)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_plain_calls_skip_the_dispatcher(monkeypatch, mode):
+    monkeypatch.delattr(torch._C, "_AutoDispatchBelowAutograd")
+    with mode():
+        assert ops.upright_patches(*sample_arguments("upright_patches", "cpu")).shape[0] == 2

@@ -5,12 +5,30 @@
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 _library = torch.library.Library("handrot", "DEF")
+_kernels: dict[Any, Callable[..., Any]] = {}
+
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {
+    "Tensor": _TENSORS,
+    "Optional[Tensor]": (*_TENSORS, type(None)),
+    **{kind.__name__: (kind,) for kind in (bool, int, float, str)},
+}
+# Without gradients to record, these dispatch keys all lead straight to the kernel.
+_PLAIN_KEYS = (
+    torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+    .add(torch._C.DispatchKey.AutogradCPU)
+    .add(torch._C.DispatchKey.AutocastCPU)
+    .add(torch._C.DispatchKey.ADInplaceOrView)
+    .add(torch._C.DispatchKey.BackendSelect)
+    .raw_repr()
+)
 
 
 def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -19,7 +37,9 @@ def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) ->
     for device in ("CPU", "CUDA"):
         _library.impl(name, kernel, device)
     torch.library.register_fake(f"handrot::{name}", fake, lib=_library)
-    return getattr(torch.ops.handrot, name).default
+    op = getattr(torch.ops.handrot, name).default
+    _kernels[op] = kernel
+    return op
 
 
 def skip_autograd(op: Any) -> None:
@@ -35,11 +55,15 @@ def with_gradient(op: Any, function: type[torch.autograd.Function]) -> Callable[
     # The dispatcher leaves out trailing arguments that have their default value.
     defaults = tuple(argument.default_value for argument in op._schema.arguments)
     apply_directly = _without_setup_context(function).apply
+    kernel = _kernels[op]
+    plain = set(product(*(_PLAIN_TYPES[str(argument.type)] for argument in op._schema.arguments)))
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return op(*arguments)
         if not _is_differentiated(arguments):
+            if tuple(map(type, arguments)) in plain and _is_unobserved(arguments):
+                return kernel(*arguments)
             with torch._C._AutoDispatchBelowAutograd():
                 return op(*arguments)
         if torch._C._are_functorch_transforms_active():
@@ -90,3 +114,19 @@ def _is_differentiated(arguments: tuple[Any, ...]) -> bool:
             return True
     # Under `vmap`, tensors hide whether they require a gradient.
     return torch._C._are_functorch_transforms_active()
+
+
+def _is_unobserved(arguments: tuple[Any, ...]) -> bool:
+    """Whether the dispatcher, which takes longer than a small kernel, would only pass the call on.
+
+    Modes, tracers, the profiler and tensors that are not dense CPU memory all need it.
+    """
+    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
+    for argument in arguments:
+        if type(argument) in _TENSORS:
+            keys |= torch._C._dispatch_keys(argument).raw_repr()
+    return not (
+        keys & ~_PLAIN_KEYS
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._autograd._profiler_enabled()
+    )

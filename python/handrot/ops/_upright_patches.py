@@ -58,10 +58,9 @@ def _kernel(
     patches = _allocate(image, boxes, size, fill, image_index)
     if not patches.numel():
         return patches
-    if not image.numel() or max(image.shape[-2:]) > LONGEST_SIDE:
-        raise ValueError(
-            f"image must have sides of 1 to {LONGEST_SIDE} pixels, got {tuple(image.shape)}"
-        )
+    shape = image.shape
+    if 0 in shape or shape[-2] > LONGEST_SIDE or shape[-1] > LONGEST_SIDE:
+        raise ValueError(f"image must have sides of 1 to {LONGEST_SIDE} pixels, got {tuple(shape)}")
     patches = recycled(as_pixels(patches))
     launch(
         "upright_patches",
