@@ -5,6 +5,7 @@
 
 #include "common/tensor.h"
 #include "simd.h"
+#include "simd/gather.h"
 
 namespace handrot::HANDROT_ISA {
 
@@ -14,54 +15,11 @@ struct Sites {
   Floats weights[4];
 };
 
-// Reads uint8 pixels whose three channels lie together.
-class PackedRgb {
- public:
-  using Pixel = uint8_t;
-  static constexpr int L = kLanes<float>, kChannels = 3;
-
-  static bool suits(const Tensor& images) {
-    return images.dtype == DType::kUInt8 && images.size[1] == 3 && images.stride[1] == 1 &&
-           images.stride[3] == 3 && images.size[2] > 1 && images.size[3] > 1 &&
-           images.stride[2] >= 2 &&
-           images.size[2] * images.stride[2] + 3 * images.size[3] < INT32_MAX &&
-           __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
-  }
-
-  PackedRgb(const Tensor& images, const Tensor&) : row_stride_(images.stride[2]) {}
-
-  // Replaces `left` with the byte offset of the up-left pixel.
-  void prepare(Sites& sites) const { sites.left = sites.top * row_stride_ + sites.left * 3; }
-
-  // Eight bytes hold a pair of pixels. The upper pair is read with the two bytes after it and the
-  // lower pair with the two before, so neither read leaves the image.
-  __attribute__((always_inline)) void read(const Pixel* image, const Sites& sites,
-                                           Floats (&values)[3][4]) const {
-    const char* upper = reinterpret_cast<const char*>(image);
-    const uint32_t* offsets = reinterpret_cast<const uint32_t*>(&sites.left);
-    Vec<uint32_t> first[2], second[2], words[4];
-    gather_eight_bytes({upper, upper + row_stride_ - 2}, offsets, first);
-    gather_eight_bytes({upper, upper + row_stride_ - 2}, offsets + L / 2, second);
-    for (int row = 0; row < 2; ++row) {
-      words[2 * row] = shuffle<Alternate<0>>(first[row], second[row]);
-      words[2 * row + 1] = shuffle<Alternate<1>>(first[row], second[row]);
-    }
-    const Ints levels[3][4] = {
-        {byte_of<0>(words[0]), byte_of<3>(words[0]), byte_of<2>(words[2]), byte_of<1>(words[3])},
-        {byte_of<1>(words[0]), byte_of<0>(words[1]), byte_of<3>(words[2]), byte_of<2>(words[3])},
-        {byte_of<2>(words[0]), byte_of<1>(words[1]), byte_of<0>(words[3]), byte_of<3>(words[3])}};
-    HANDROT_UNROLL
-    for (int i = 0; i < 12; ++i) values[i / 4][i % 4] = to_floats(levels[i / 4][i % 4]);
-  }
-
-  __attribute__((always_inline)) void write(const Floats (&means)[3], Pixel* out, int count) const {
-    const Ints pixels = to_ints(means[0]) | to_ints(means[1]) << 8 | to_ints(means[2]) << 16;
-    store_three_bytes_each(out, pixels, count);
-  }
-
- private:
-  const int32_t row_stride_;
-};
+// Whether an image has 2x2 pixels, and 32-bit byte offsets reach all of them.
+HANDROT_INLINE bool fits_gather(const Tensor& images, int64_t element_bytes) {
+  const int64_t reach = images.size[2] * images.stride[2] + images.size[3] * images.stride[3];
+  return images.size[2] > 1 && images.size[3] > 1 && reach < INT32_MAX / element_bytes;
+}
 
 // Reads Channels channels with any strides.
 template <class T, int Channels>
@@ -90,11 +48,7 @@ class Strided {
       }
     }
     for (int c = 0; c < Channels; ++c) {
-      for (int t = 0; t < 4; ++t) {
-        values[c][t] = convert<Floats>(load(fetched[c][t]));
-        // A NaN pixel must not reach samples that give it no weight.
-        if (sizeof(Pixel) > 1) values[c][t] = sites.weights[t] > 0.0f ? values[c][t] : Floats{};
-      }
+      for (int t = 0; t < 4; ++t) values[c][t] = convert<Floats>(load(fetched[c][t]));
     }
   }
 
@@ -105,8 +59,44 @@ class Strided {
     }
   }
 
- private:
+ protected:
   const int64_t channel_, down_, right_, out_channel_, out_right_;
+};
+
+// Reads float32 pixels two values at a time: from planes, or Packed channels that lie together.
+template <int Channels, bool Packed>
+class FloatPairs : public Strided<float, Channels> {
+ public:
+  using Strided<float, Channels>::Strided;
+
+  static bool suits(const Tensor& images) {
+    return images.stride[3] == kStep && (!Packed || images.stride[1] == 1) &&
+           fits_gather(images, sizeof(float));
+  }
+
+  // Replaces `left` with the byte offset of the up-left pixel.
+  void prepare(Sites& sites) const {
+    sites.left = (sites.top * int32_t(this->down_) + sites.left * kStep) * int32_t(sizeof(float));
+  }
+
+  __attribute__((always_inline)) void read(const float* image, const Sites& sites,
+                                           Floats (&values)[Channels][4]) const {
+    HANDROT_UNROLL
+    for (int i = 0; i < 2 * Channels; ++i) {
+      const int row = i / Channels, pair = i % Channels;
+      Words halves[2];
+      gather_halves(image + row * this->down_ + pair * (Packed ? 2 : this->channel_), sites.left,
+                    halves);
+      for (int half = 0; half < 2; ++half) {
+        const int c = Packed ? (2 * pair + half) % Channels : pair;
+        const int column = Packed ? (2 * pair + half) / Channels : half;
+        values[c][2 * row + column] = Floats(halves[half]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kStep = Packed ? Channels : 1;
 };
 
 }  // namespace handrot::HANDROT_ISA

@@ -1,10 +1,12 @@
 // A vector holds one sample of each of several neighbouring patch pixels. All of their samples are
 // taken before moving on, which keeps the reads close together however much the patch shrinks.
+// Most 8-bit images go to patch_bytes.h instead.
 #include <stdexcept>
 
 #include "buffer.h"
 #include "common/patch_sampling.h"
 #include "kernels.h"
+#include "patch_bytes.h"
 #include "patch_layouts.h"
 #include "simd.h"
 #include "threads.h"
@@ -85,7 +87,10 @@ void sample_row(const Layout layout, const SiteFinder finder, const PatchGrid gr
       layout.read(image, batch[k], values);
       HANDROT_UNROLL
       for (int c = 0; c < kChannels; ++c) {
-        const Floats* value = values[c];
+        Floats* value = values[c];
+        // A NaN pixel must not reach samples that give it no weight.
+        for (int t = 0; t < 4 && sizeof(Pixel) > 1; ++t)
+          value[t] = weights[t] > 0.0f ? value[t] : Floats{};
         line[c] += multiply_add(value[0], weights[0], value[1] * weights[1]) +
                    multiply_add(value[2], weights[2], value[3] * weights[3]);
       }
@@ -127,6 +132,29 @@ void sample_rows(TensorRef images, TensorRef patches, const PatchGrid& grid, con
 }
 
 template <class Pixel>
+struct Sampler {
+  decltype(&sample_rows<Strided<Pixel, 1>, Pixel>) rows;
+  int channels;
+};
+
+// The quickest way to sample the next of the `channels` that remain.
+template <class Pixel>
+Sampler<Pixel> choose_sampler(TensorRef images, TensorRef patches, const PatchGrid& grid,
+                              int64_t channels) {
+  if constexpr (sizeof(Pixel) == 1) {
+    if (ByteSampler<3>::suits(images, patches, grid)) return {ByteSampler<3>::sample_rows, 3};
+    if (ByteSampler<1>::suits(images, patches, grid)) return {ByteSampler<1>::sample_rows, 1};
+  } else if (channels >= 3) {
+    if (FloatPairs<3, true>::suits(images)) return {sample_rows<FloatPairs<3, true>, float>, 3};
+    if (FloatPairs<3, false>::suits(images)) return {sample_rows<FloatPairs<3, false>, float>, 3};
+  } else if (FloatPairs<1, false>::suits(images)) {
+    return {sample_rows<FloatPairs<1, false>, float>, 1};
+  }
+  if (channels >= 3) return {sample_rows<Strided<Pixel, 3>, Pixel>, 3};
+  return {sample_rows<Strided<Pixel, 1>, Pixel>, 1};
+}
+
+template <class Pixel>
 void sample(TensorRef images, TensorRef boxes, const int64_t* image_index, TensorRef patches,
             float fill, int threads) {
   const int64_t count = patches.size[0], size = patches.size[3];
@@ -144,17 +172,13 @@ void sample(TensorRef images, TensorRef boxes, const int64_t* image_index, Tenso
   parallel_for(count * size, samples, threads, [&](int64_t begin, int64_t end) {
     for_each_image(begin, end, size, [&](int64_t i, int64_t top, int64_t bottom) {
       for (int64_t c = 0, channels = images.size[1]; c < channels;) {
-        const bool three = c + 3 <= channels;
-        auto kernel =
-            three ? sample_rows<Strided<Pixel, 3>, Pixel> : sample_rows<Strided<Pixel, 1>, Pixel>;
-        if constexpr (sizeof(Pixel) == 1) {
-          if (PackedRgb::suits(images)) kernel = sample_rows<PackedRgb, Pixel>;
-        }
+        const Sampler<Pixel> sampler =
+            choose_sampler<Pixel>(images, patches, grids[i], channels - c);
         Pixel* patch =
             static_cast<Pixel*>(patches.data) + i * patches.stride[0] + c * patches.stride[1];
-        kernel(images, patches, grids[i], sources[i] + c * images.stride[1], patch, top, bottom,
-               fill);
-        c += three ? 3 : 1;
+        sampler.rows(images, patches, grids[i], sources[i] + c * images.stride[1], patch, top,
+                     bottom, fill);
+        c += sampler.channels;
       }
     });
   });

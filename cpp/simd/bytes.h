@@ -1,7 +1,7 @@
 // Moves bytes between memory and 32-bit lanes.
 #pragma once
 
-#include "vectors.h"
+#include "shuffles.h"
 
 namespace handrot::HANDROT_ISA {
 
@@ -14,70 +14,43 @@ HANDROT_INLINE Ints load_widened(const uint8_t* from) {
   const __m128i bytes = _mm_cvtsi32_si128(load_as<int32_t>(from)), zero = _mm_setzero_si128();
   return Ints(_mm_unpacklo_epi16(_mm_unpacklo_epi8(bytes, zero), zero));
 #else
-  return __builtin_convertvector(load_as<Vec<uint8_t, kLanes<float> > >(from), Ints);
+  return __builtin_convertvector(load_as<Vec<uint8_t, kLanes<float>>>(from), Ints);
 #endif
 }
 
-// Reads eight bytes at each of a vector's worth of offsets, from each of two bases. Separate loads
-// beat the gather instructions on most CPUs.
-HANDROT_INLINE void gather_eight_bytes(const char* const (&bases)[2], const uint32_t* offsets,
-                                       Vec<uint32_t> (&gathered)[2]) {
-  const auto read = [&](int b, int i) {
-    return load_as<int64_t>(bases[b] + load_as<uint32_t>(offsets + i));
-  };
-#if defined(__AVX512F__)
-  __m512i results[2] = {};
+// The low Bytes bytes of four lanes, at the start of their 16-byte block.
+template <int Bytes>
+struct PackBlocks {
+  static constexpr int source(int byte, int) {
+    return byte / 16 * 16 + byte % 16 / Bytes % 4 * 4 + byte % 16 % Bytes;
+  }
+};
+
+// Stores the low Bytes bytes of each lane, one after another.
+template <int Bytes>
+HANDROT_INLINE void store_low_bytes(uint8_t* to, Ints value) {
+  static_assert(Bytes == 1 || Bytes == 3);
+  constexpr int L = kLanes<int32_t>;
+#if defined(__AVX2__) || defined(__aarch64__)
+  const auto bytes = Vec<uint8_t>(value);
+  const auto packed = Vec<int64_t>(shuffle<PackBlocks<Bytes>>(bytes, bytes));
   HANDROT_UNROLL
-  for (int i = 0; i < 8; ++i) {
-    for (int b = 0; b < 2; ++b) results[b] = _mm512_mask_set1_epi64(results[b], 1 << i, read(b, i));
-    // Without an order, the compiler loads all offsets first and runs out of registers.
-    asm volatile("" : "+v"(results[0]), "+v"(results[1]));
-  }
-  for (int b = 0; b < 2; ++b) gathered[b] = Vec<uint32_t>(results[b]);
-#elif defined(__AVX2__)
-  for (int b = 0; b < 2; ++b) {
-    const auto lanes = [&](int i) { return _mm256_set1_epi64x(read(b, i)); };
-    gathered[b] =
-        Vec<uint32_t>(_mm256_blend_epi32(_mm256_blend_epi32(lanes(0), lanes(1), 0x0c),
-                                         _mm256_blend_epi32(lanes(2), lanes(3), 0xc0), 0xf0));
+  for (int i = 0; i < L; i += 4) {
+    const auto block = Vec<int32_t, 4>(Vec<int64_t, 2>{packed[i / 2], packed[i / 2 + 1]});
+    if (Bytes == 1) {
+      store(to + i, block[0]);
+    } else if (i + 4 < L) {
+      store(to + 3 * i, block);
+    } else {
+      store(to + 3 * i, Vec<int64_t, 2>(block)[0]), store(to + 3 * i + 8, block[2]);
+    }
   }
 #else
-  for (int b = 0; b < 2; ++b) gathered[b] = Vec<uint32_t>(Vec<int64_t>{read(b, 0), read(b, 1)});
-#endif
-}
-
-// Byte `Byte` of each 32-bit lane, counting from the least significant.
-template <int Byte>
-HANDROT_INLINE Ints byte_of(Vec<uint32_t> words) {
-#if defined(__AVX2__)
-  if constexpr (Byte == 1 || Byte == 2) {
-    const Ints places = ((lane_numbers() & 3) * 4 + Byte) | ~0xff;
-#if defined(__AVX512F__)
-    return Ints(_mm512_shuffle_epi8(__m512i(words), __m512i(places)));
-#else
-    return Ints(_mm256_shuffle_epi8(__m256i(words), __m256i(places)));
-#endif
-  }
-#endif
-  return Ints(words >> 8 * Byte & 255);
-}
-
-// Stores the low three bytes of each of the first `count` lanes, one after another.
-HANDROT_INLINE void store_three_bytes_each(uint8_t* to, Ints value, int count) {
-#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
-  const __m512i quarters = _mm512_shuffle_epi8(
-      __m512i(value), _mm512_set4_epi32(-1, 0x0e0d0c0a, 0x09080605, 0x04020100));
-  const Ints order{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14};
-  _mm512_mask_storeu_epi8(to, (uint64_t(1) << 3 * count) - 1,
-                          _mm512_maskz_permutexvar_epi32(-1, __m512i(order), quarters));
-#else
-  int32_t words[kLanes<int32_t>];
+  int32_t words[L];
   store(words, value);
   HANDROT_UNROLL
-  for (int i = 0; i < kLanes<int32_t> - 1; ++i) {
-    if (i < count - 1) store(to + 3 * i, words[i]);
-  }
-  memcpy(to + 3 * (count - 1), words + count - 1, 3);
+  for (int i = 0; i < L; ++i)
+    memcpy(to + Bytes * i, words + i, Bytes == 3 && i < L - 1 ? 4 : Bytes);
 #endif
 }
 

@@ -55,6 +55,32 @@ def test_packed_rgb_matches_grid_sample(device, height, width, size, layout, gen
     check_against_reference(laid_out(images.to(device), layout), size, generator)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
+@pytest.mark.parametrize("place", [(150, 140), (20, 150), (290, 270)], ids=str)
+@pytest.mark.parametrize("box", [(9, 12), (30, 30), (45, 90), (150, 150), (-60, 20)], ids=str)
+def test_bytes_match_grid_sample_inside_the_image_and_across_its_edges(layout, place, box):
+    images = laid_out(torch.randint(256, (1, 3, 280, 300), dtype=torch.uint8), layout)
+    box = (*place, *box, 360 * torch.rand(()).item())
+    # The reference counts samples by signed sides.
+    mirrored = torch.tensor([*box[:2], abs(box[2]), *box[3:]])
+    expected = references.upright_patch(images[0], mirrored, 19, 0.45 * 255)
+    expected = expected.flip(-1) if box[2] < 0 else expected
+    assert_close(patch(images[0], box, 19).double(), expected, atol=0.51, rtol=0)
+
+
+@pytest.mark.parametrize("width", [4800, 4830, 6000])
+def test_the_sum_of_hundreds_of_white_samples_does_not_overflow(width):
+    image = torch.full((4, 6100, 3), 255, dtype=torch.uint8).permute(2, 0, 1)
+    assert (patch(image, (3050, 2, width, 2, 0), 16) == 255).all()
+    assert (patch(image, (0, 0, width, 40, 0), 16, fill=1.0) == 255).all()
+
+
+@pytest.mark.parametrize("left", [0, 59000, 65520, 69984])
+def test_a_crop_far_along_a_wide_image(left):
+    image = rgb_image(16, 70000, "cpu")
+    assert torch.equal(patch(image, (left + 8, 8, 16, 16, 0), 16), image[..., left : left + 16])
+
+
 @pytest.mark.parametrize("turns", range(4))
 def test_a_box_on_the_pixel_grid_is_a_turned_crop(device, turns):
     image = rgb_image(20, 30, device)
