@@ -105,13 +105,16 @@ def test_upright_patches(gpu_race):
     gpu_race(partial(ops.upright_patches, image, boxes.cuda(), 104))
 
 
-def test_balanced_one_frame(race, report):
-    seconds = race(partial(handrot.Detector(device="cuda").detect, draw_scene()))
+@pytest.mark.parametrize("landmarks", [True, False], ids=["landmarks", "boxes"])
+def test_balanced_one_frame(race, report, landmarks):
+    detector = handrot.Detector(device="cuda", landmarks=landmarks)
+    seconds = race(partial(detector.detect, draw_scene()))
     report(against(seconds["handrot"] * 1e3, 2, "ms"))
 
 
-def test_balanced_a_frame_in_batches(race, report):
-    detector = handrot.Detector(device="cuda")
+@pytest.mark.parametrize("landmarks", [True, False], ids=["landmarks", "boxes"])
+def test_balanced_a_frame_in_batches(race, report, landmarks):
+    detector = handrot.Detector(device="cuda", landmarks=landmarks)
     frames = [draw_scene(seed=seed) for seed in range(16)] * 64
     seconds = race(lambda: list(detector.detect_many(frames)), per=len(frames))
     report(against(seconds["handrot"] * 1e3, 0.25, f"ms, or {1 / seconds['handrot']:.0f} a second"))

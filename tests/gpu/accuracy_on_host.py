@@ -36,7 +36,7 @@ def detector_on_host(patch):
         ),
     )
     patch.setattr(engine, "_layer_for", lambda conv: engine._Convolution)
-    patch.setattr(graphs.Graphs, "run", lambda self, function, rows, *inputs: function(*inputs))
+    patch.setattr(graphs.Graphs, "run", lambda self, function, *inputs: function(*inputs))
     detector = handrot.Detector(device="cuda", threshold=0)
     for layer in detector.pipeline().refiner.engine._model.half().float().modules():
         layer.register_forward_hook(lambda layer, inputs, output: output.half().float())

@@ -17,7 +17,7 @@ def captures(monkeypatch):
     recorded, record = [], Graphs._record
 
     def counted(self, function, *arguments):
-        recorded.append(function.__name__)
+        recorded.append(getattr(function, "func", function).__name__)
         return record(self, function, *arguments)
 
     monkeypatch.setattr(Graphs, "_record", counted)

@@ -18,7 +18,8 @@ from handrot.geometry import wrap_degrees
 from handrot.images import ImageError, write_image
 from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile
 from handrot.pipeline import canvas, presets
-from handrot.pipeline.cuda import patches, propose, runner
+from handrot.pipeline.cuda import graphs, lookahead, patches, propose, runner
+from handrot.pipeline.cuda.engine import FusedEngine
 from handrot.pipeline.svm import SvmProposer
 
 TWO_HANDS = draw_scene([(45, 60, 34, 50, -25), (115, 55, 32, 46, 110)], (160, 120))
@@ -97,6 +98,60 @@ def test_half_precision_changes_little(on_cuda):
     expected = on_cpu().detect(TWO_HANDS)
     with on_cuda(dtype=torch.float16) as detector:
         assert_same_hands(detector.detect(TWO_HANDS), expected, pixels=1, degrees=2)
+
+
+def test_half_precision_has_room_for_the_landmark_network():
+    """Measured on the starkest pictures, with the batch norms folded in as on a GPU."""
+    peaks = []
+    with cuda_detector_on_host():
+        engine = FusedEngine(LandmarkFile.read(SHIPPED_LANDMARKS), "cpu", torch.float32)
+        for layer in engine._model.modules():
+            if not list(layer.children()):
+                layer.register_forward_hook(lambda *call: peaks.append(call[2].abs().max()))
+        for cell in (1, 8):
+            noise = 255 * torch.randint(2, (1, 3, 128 // cell, 128 // cell), dtype=torch.uint8)
+            engine.landmarks(noise.repeat_interleave(cell, 2).repeat_interleave(cell, 3))
+    peaks += [weights.abs().max() for weights in engine._model.state_dict().values()]
+    assert 6 < max(peaks) < torch.finfo(torch.float16).max / 50
+
+
+@pytest.mark.parametrize("too_few", [None, "PROPOSALS_AHEAD", "HANDS_AHEAD"])
+def test_looking_ahead_changes_no_result(on_cuda, cuda, monkeypatch, too_few):
+    # A GPU sums float16 in another order for another number of patches.
+    limits = (0.1, 0.2, 0.002) if cuda == "host" else ()
+    if too_few:
+        monkeypatch.setattr(lookahead, too_few, 1)
+    with on_cuda() as detector:
+        actual = detector.detect(TWO_HANDS)
+        detector.pipeline().runner._lookahead = None
+        assert len(actual) == 2
+        assert_same_hands(actual, detector.detect(TWO_HANDS), *limits)
+
+
+def test_patches_are_taken_in_parts_that_fit_the_graphs(on_cuda, monkeypatch):
+    boxes = np.tile([[45, 60, 34, 50, -25], [115, 55, 32, 46, 110]], (2, 1))[:3]
+    expected = on_cpu().detect(TWO_HANDS, boxes=boxes)
+    monkeypatch.setattr(patches, "PATCH_COUNTS", (2, 4))
+    monkeypatch.setattr(graphs, "MOST_PIXELS", 4 * 104 * 104)
+    monkeypatch.setattr(graphs, "_BUFFER_BYTES", 3 * graphs.MOST_PIXELS)
+    with on_cuda() as detector:
+        assert_same_hands(detector.detect(TWO_HANDS, boxes=boxes), expected)
+
+
+def test_shapes_past_the_last_graph_give_the_same_hands(on_cuda, monkeypatch, captures):
+    monkeypatch.setattr(graphs, "MOST_GRAPHS", 0)
+    with on_cuda("balanced") as detector:
+        assert_alike(detector.detect(TWO_HANDS), on_cpu("balanced").detect(TWO_HANDS))
+    assert not captures
+
+
+def test_a_batch_of_one_size_keeps_its_order(on_cuda, captures):
+    images = [ONE_HAND, TWO_HANDS, ONE_HAND]
+    with on_cuda("balanced") as detector:
+        results = list(detector.detect_many(images))
+    assert captures[0] == "_scan_and_suppress"
+    for actual, expected in zip(results, on_cpu("balanced").detect_many(images), strict=True):
+        assert_alike(actual, expected)
 
 
 def test_tiles_answer_for_their_own_part(on_cuda, monkeypatch, request):
@@ -209,7 +264,13 @@ def test_new_image_sizes_reuse_graphs(on_cuda, captures):
     with on_cuda() as detector:
         for width in range(30, 48, 3):
             detector.detect(np.zeros((width - 7, width, 3), np.uint8))
-    assert captures == ["_scan", "_suppress"]
+    assert captures == [
+        "_scan_and_suppress",
+        "_refiner_squares",
+        "refiner_views",
+        "_landmark_squares",
+        "landmark_views",
+    ]
 
 
 def test_an_svm_proposer_feeds_the_refiner(on_cuda, monkeypatch):

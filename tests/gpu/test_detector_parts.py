@@ -1,3 +1,7 @@
+import gc
+from contextlib import nullcontext
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -52,7 +56,7 @@ def runner(cuda, monkeypatch):
     device = torch.device("cuda" if cuda == "gpu" else "cpu")
     if cuda == "host":
         monkeypatch.setattr(graphs, "capture", capture_on_host)
-    return graphs.Graphs(device, 2**16), device
+    return graphs.Graphs(device), device
 
 
 def test_graphs_share_a_buffer_without_mixing_results(runner, captures, monkeypatch):
@@ -60,9 +64,22 @@ def test_graphs_share_a_buffer_without_mixing_results(runner, captures, monkeypa
     runner, device = runner
     shapes = [(3, 5), (4, 9), (1, 5), (2, 6), (4, 9)]
     inputs = [(torch.rand(s, device=device), torch.rand(s[0], device=device)) for s in shapes]
-    results = [runner.run(weighted_sum, 4, *pair) for pair in inputs]
+    results = []
+    for maps, weights in inputs:
+        slots = runner.slots(((4, maps.size(1)), maps.dtype), ((4,), weights.dtype))
+        slots[0][: len(maps)], slots[1][: len(maps)] = maps, weights
+        results.append(runner.run(weighted_sum, *slots)[: len(maps)].clone())
     assert_close(results, [weighted_sum(*pair) for pair in inputs])
     assert len(captures) == 2
+
+
+def test_no_garbage_is_collected_during_a_capture(monkeypatch):
+    for name in ("CUDAGraph", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    monkeypatch.setattr(torch.cuda, "graph", Mock(return_value=nullcontext()))
+    collecting = []
+    graphs.capture(lambda: collecting.append(gc.isenabled()), None)
+    assert collecting == [False] and gc.isenabled()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What only a real GPU can show."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +76,14 @@ def test_the_detector_waits_for_the_stream_that_makes_its_input():
         assert len(detector.detect(frame.copy_(scene))) == expected > 0
 
 
+def test_a_dropped_detector_frees_its_graphs_without_the_collector():
+    detector = handrot.Detector(device="cuda")
+    detector.detect(draw_scene())
+    graphs = weakref.ref(detector.pipeline().runner._graphs)
+    del detector
+    assert graphs() is None
+
+
 def test_new_image_sizes_take_no_more_memory_or_graphs(captures):
     detector, scene = handrot.Detector(device="cuda"), draw_scene(size=(900, 700))
     random = np.random.default_rng(0)
@@ -85,4 +95,4 @@ def test_new_image_sizes_take_no_more_memory_or_graphs(captures):
 
     settled = run(100)
     assert run(300) <= settled + 64 * 2**20
-    assert len(captures) <= 18 + 1  # the landmarks of up to eight hands share one graph
+    assert len(captures) <= 19

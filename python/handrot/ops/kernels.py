@@ -55,6 +55,13 @@ def resize_into(
     launch("resize", images, canvases, *size, *origin, oversampling, fill)
 
 
+def cut_into(
+    images: Tensor, boxes: Tensor, image_index: Tensor | None, patches: Tensor, fill: float
+) -> None:
+    """CUDA only: `upright_patches` of bytes, for contiguous float32 boxes and int64 indices."""
+    launch("upright_patches", images, boxes, image_index, patches, fill)
+
+
 def depthwise(cells: Tensor, weight: Tensor, bias: Tensor, stride: int, rectified: bool) -> Tensor:
     """CUDA only: contiguous (N, H, W, C) maps, padded and convolved with (k, k, C) weights."""
     count, height, width, channels = cells.shape

@@ -84,11 +84,12 @@ def build_pipeline(
     many: bool = False,
 ) -> Pipeline:
     """With `many`, a CPU gives each thread an image, which is faster than sharing one."""
-    runner: Runner
     if device.startswith("cpu"):
         runner = CpuRunner(file, search, *((1, threads) if many else (threads, 1)))
-    else:
-        from handrot.pipeline import cuda
+        return Pipeline(runner, file, landmarks, search)
+    from handrot.pipeline import cuda
 
-        runner = cuda.CudaRunner(file, search, kernels.cuda_device(device), threads)
-    return Pipeline(runner, file, landmarks, search)
+    gpu = cuda.CudaRunner(file, search, kernels.cuda_device(device), threads)
+    pipeline = Pipeline(gpu, file, landmarks, search)
+    gpu.look_ahead(pipeline.refiner, pipeline.landmarker)
+    return pipeline

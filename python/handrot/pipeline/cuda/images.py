@@ -3,10 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,6 +37,8 @@ class Stack(NamedTuple):
 @dataclass
 class DeviceBatch:
     images: list[DeviceImage]
+    guesses: dict[Any, Any] = field(default_factory=dict)
+    """For each network that has run ahead of its step, a `lookahead.Guess`."""
 
     @cached_property
     def stacks(self) -> list[Stack]:

@@ -15,16 +15,14 @@ from handrot.pipeline.cpu import CpuRunner
 from handrot.pipeline.cuda.engine import FusedEngine
 from handrot.pipeline.cuda.graphs import Graphs
 from handrot.pipeline.cuda.images import DeviceBatch, batches, load_image, load_images
+from handrot.pipeline.cuda.lookahead import Lookahead
 from handrot.pipeline.cuda.patches import run_on_patches
-from handrot.pipeline.cuda.propose import (
-    CANVAS_COUNTS,
-    MOST_CANVAS_PIXELS,
-    USUAL_ROOM,
-    BatchProposer,
-    buffer_bytes,
-)
+from handrot.pipeline.cuda.propose import CANVAS_COUNTS, USUAL_ROOM, BatchProposer, unpadded
+from handrot.pipeline.cuda.transfers import Download
+from handrot.pipeline.landmarks import Landmarker
 from handrot.pipeline.presets import Search
 from handrot.pipeline.propose import Proposals, window_weights
+from handrot.pipeline.refine import Refiner
 from handrot.pipeline.runner import PatchNetwork, Pending, Step
 
 
@@ -43,9 +41,11 @@ class CudaRunner:
         self._lock, self._streams = threading.Lock(), torch.get_device_module(device)
         self._stream = self._streams.Stream(device)
         self._svm = None if search.proposals == "learned" else CpuRunner(file, search, threads)
+        self._preset = search.preset
+        self._lookahead: Lookahead | None = None
         with self._enqueuing():
             self._file, self._engine = file, FusedEngine(file, device, dtype)
-            self._graphs = Graphs(device, buffer_bytes(MOST_CANVAS_PIXELS))  # patches take less
+            self._graphs = Graphs(device)
             windows = window_weights(file, device)
             self._proposer = BatchProposer(self._engine, windows, search, self._graphs)
 
@@ -54,6 +54,12 @@ class CudaRunner:
             return self._engine
         with self._enqueuing():
             return FusedEngine(file, self._device, self._dtype)
+
+    def look_ahead(self, refiner: Refiner, landmarker: Landmarker | None) -> None:
+        """From now on, start these steps' networks right behind a single picture's proposer."""
+        # A second pass moves the boxes, and decoding a mirror image needs numbers from the host.
+        if not (self._preset.second_pass or self._preset.mirrored):
+            self._lookahead = Lookahead(self._graphs, refiner, landmarker)
 
     def running(self) -> AbstractContextManager:
         return nullcontext()
@@ -77,6 +83,9 @@ class CudaRunner:
         squares: np.ndarray,
         owners: np.ndarray,
     ) -> Pending[np.ndarray]:
+        guess = batch.guesses.get(network)
+        if guess and (outputs := guess.outputs_for(squares)) is not None:
+            return lambda: outputs
         with self._enqueuing():
             return run_on_patches(self._graphs, network, size, batch.stacks, squares, owners)
 
@@ -92,9 +101,16 @@ class CudaRunner:
 
     def _propose_on_device(self, batch: DeviceBatch, room: int) -> Pending[Proposals]:
         """Results have a fixed size on the device, so a crowd is scanned again with more room."""
+        pending: Pending[np.ndarray]
         with self._enqueuing():
-            pending = self._proposer(batch.stacks, room)
-        return lambda: pending() or self._propose_on_device(batch, 8 * room)()
+            rows = self._proposer.in_one_graph(batch.stacks) if room == USUAL_ROOM else None
+            if rows is None:
+                pending = Download(self._proposer.in_groups(batch.stacks, room)).wait
+            elif self._lookahead and len(rows) == 1:
+                pending = self._lookahead(batch.stacks[0].pixels, rows, batch.guesses)
+            else:
+                pending = Download(rows).wait
+        return lambda: unpadded(pending()) or self._propose_on_device(batch, 8 * room)()
 
     def _propose_on_host(self, batch: DeviceBatch) -> Proposals:
         assert self._svm is not None

@@ -7,9 +7,17 @@ from torch import Tensor
 
 def upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     """A copy on the device, with the same strides if they are dense. The source is free at once."""
+    return _staged(values, device).to(device, non_blocking=True, copy=True)
+
+
+def upload_into(target: Tensor, values: np.ndarray) -> None:
+    target.copy_(_staged(values, target.device), non_blocking=True)
+
+
+def _staged(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+    """A pinned copy, which torch does not reuse until the device has read it."""
     values = torch.as_tensor(values, device="cpu")
-    staged = torch.empty_like(values, pin_memory=device.type == "cuda").copy_(values)
-    return staged.to(device, non_blocking=True)
+    return torch.empty_like(values, pin_memory=device.type == "cuda").copy_(values)
 
 
 class Download:
