@@ -5,6 +5,7 @@ set(kernel_sources
     grey_level.cpp
     hog.cpp
     nms.cpp
+    resize.cpp
     score_survivors.cpp
     score_windows.cpp
     upright_patches.cpp

@@ -42,6 +42,11 @@ using UprightPatchesKernel = void(TensorRef images, TensorRef boxes, TensorRef i
 using GreyLevelKernel = void(TensorRef source, TensorRef level, double scale, int64_t margin,
                              int threads);
 
+// Both uint8. image: (1, 3, H, W), channels-last within each row. canvas: (1, h, w, 3), which gets
+// the image at `height` x `width` from `top` and `left` on, and `fill` past it. samples: 1, 2 or 4.
+using ResizeKernel = void(TensorRef image, TensorRef canvas, int height, int width, int top,
+                          int left, int samples, int fill, int threads);
+
 // Both uint8 (3 N,), and apart in memory.
 using FoldRedBlueKernel = void(TensorRef pixels, TensorRef folded, int threads);
 
@@ -58,6 +63,7 @@ using ScoreSurvivorsKernel = int64_t(TensorRef features, TensorRef weights, Tens
   X(GreyLevelKernel, grey_level)               \
   X(ScoreSurvivorsKernel, score_survivors)     \
   X(FoldRedBlueKernel, fold_red_blue)          \
+  X(ResizeKernel, resize)                      \
   X(NmsKernel, nms)                            \
   X(BoxIouRotatedKernel, box_iou_rotated)      \
   X(DerotateKernel, derotate)                  \

@@ -1,4 +1,4 @@
-// The detector's resize, sampled as python/handrot/proposals/canvas.py does it with OpenCV.
+// The detector's resize, which cpp/resize.cpp defines.
 
 #include "launch.cuh"
 

@@ -51,7 +51,10 @@ def resize_into(
     oversampling: int,
     fill: int,
 ) -> None:
-    """CUDA only: (N, 3, H, W) bytes at `size`, from `origin` on, into (N, h, w, 3) canvases."""
+    """(N, 3, H, W) bytes at `size`, from `origin` on, into (N, h, w, 3) canvases.
+
+    A CPU takes one image, channels-last.
+    """
     launch("resize", images, canvases, *size, *origin, oversampling, fill)
 
 

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 
-from handrot._opencv import cv2
+from handrot.images import as_tensor
 from handrot.networks.layers import GREY_BYTE
 from handrot.networks.proposer import STRIDES
+from handrot.ops import kernels
 
 TILE = 2048
 TILE_MARGIN = 128
@@ -32,14 +34,9 @@ def oversampling(scale: Any) -> Any:
 def scaled_canvas(rgb: np.ndarray, scale: float) -> np.ndarray:
     """The resized picture at the top left of a grey canvas whose sides are multiples of 32."""
     height, width = scaled_size(rgb.shape[0], rgb.shape[1], scale)
-    # Bilinear sampling to a multiple of the size, then exact halvings, keeps aliasing low at a
-    # cost that does not grow with the photo; INTER_AREA at an odd ratio is ten times slower.
-    for multiple in (4, 2):
-        if multiple <= oversampling(scale):
-            rgb = cv2.resize(rgb, (width * multiple, height * multiple))
     canvas = np.empty((padded_length(height), padded_length(width), 3), np.uint8)
-    canvas[height:], canvas[:height, width:] = GREY_BYTE, GREY_BYTE
-    cv2.resize(rgb, (width, height), canvas[:height, :width])
+    image, target = as_tensor(np.ascontiguousarray(rgb))[None], torch.from_numpy(canvas[None])
+    kernels.resize_into(image, target, (height, width), (0, 0), oversampling(scale), GREY_BYTE)
     return canvas
 
 
