@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "../threads.h"
 #include "network.h"
+#include "stages.h"
 
 namespace py = pybind11;
 
@@ -56,7 +56,9 @@ py::list run(const Network& network, const py::array& images, const py::function
   }
 
   // Whole images need no waiting, so threads share an image only where some would be idle.
-  const int64_t apart = count - count % threads, workers = apart ? threads : 1;
+  threads = team_size(count * plan.nanoseconds, threads);
+  const int64_t apart = count - count % threads;
+  const int workers = apart ? threads : 1;
   auto memory = workspace(workers * plan.bytes + 64).cast<Array<uint8_t>>();
   uint8_t* const aligned = memory.mutable_data() + -reinterpret_cast<uintptr_t>(memory.data()) % 64;
   const auto* const pixels = static_cast<const char*>(images.data());
@@ -68,10 +70,7 @@ py::list run(const Network& network, const py::array& images, const py::function
   };
   {
     py::gil_scoped_release released;
-    parallel_for(workers, apart * plan.nanoseconds, threads, [&](int64_t first, int64_t last) {
-      for (int64_t i = apart * first / workers; i < apart * last / workers; ++i)
-        run_image(i, first, 1);
-    });
+    run_stages({apart}, workers, [&](size_t, int64_t i, int worker) { run_image(i, worker, 1); });
     for (int64_t i = apart; i < count; ++i) run_image(i, 0, threads);
   }
   return results;

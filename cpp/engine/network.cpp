@@ -203,6 +203,7 @@ void Network::run_rows(const Layer& layer, const Map& first, const Map& second, 
 
 void Network::run(const Plan& plan, const void* input, uint8_t* workspace, float* const* outputs,
                   int threads) const {
+  threads = team_size(plan.nanoseconds, threads);
   std::vector<Map> maps;
   std::vector<int64_t> tasks;
   for (Source index = 0; index < layers_.size(); ++index) {
@@ -219,7 +220,7 @@ void Network::run(const Plan& plan, const void* input, uint8_t* workspace, float
     }
     tasks.push_back(clamp<int64_t>(wanted, 1, height));
   }
-  run_stages(tasks, plan.nanoseconds, threads, [&](size_t index, int64_t task) {
+  run_stages(tasks, threads, [&](size_t index, int64_t task, int) {
     const Layer& layer = layers_[index];
     const int64_t height = maps[index].height, count = tasks[index];
     run_rows(layer, maps[layer.first], maps[layer.second], maps[index], outputs,

@@ -8,13 +8,22 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from hand_checks import assert_found, assert_same
-from handrot import Detector
+from handrot import Detector, ops
 from handrot.cli import main
 from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.images import as_tensor, write_image
-from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, HandModel, LandmarkFile, ModelFile
+from handrot.networks import (
+    SHIPPED_LANDMARKS,
+    SHIPPED_MODEL,
+    HandModel,
+    LandmarkFile,
+    LandmarkNet,
+    ModelFile,
+)
 from handrot.networks.cpu_engine import cpu_engine
 from handrot.networks.engine import TorchEngine
+from handrot.networks.export import export_landmarks
+from handrot.networks.landmarks import patch_boxes
 from handrot.networks.layers import fold_red_blue
 from handrot.networks.native_engine import NativeEngine
 from handrot.networks.onnx_engine import OnnxEngine
@@ -91,6 +100,22 @@ def test_both_engines_give_the_same_bytes(shipped, scene, threads):
     (maps, heads), (expected_maps, expected_heads) = map(outputs, (NativeEngine, OnnxEngine))
     torch.testing.assert_close(maps, expected_maps, rtol=0, atol=0)
     torch.testing.assert_close(heads, expected_heads, rtol=1e-4, atol=1e-4)
+
+
+def test_the_export_leaves_out_idle_channels(scene):
+    boxes = torch.cat(
+        [torch.tensor(DEMO_HANDS) + torch.tensor([0, 0, 0, 0, turn]) for turn in (-20, 0, 20)]
+    )
+    network, patches = (
+        LandmarkNet.load(),
+        ops.upright_patches(as_tensor(scene), patch_boxes(boxes.float()), 128),
+    )
+    file = export_landmarks(network, patches)
+    assert len(file.graphs["landmarks"]) < 0.8 * sum(p.numel() for p in network.parameters())
+    for actual, expected in zip(
+        cpu_engine(file, 1).landmarks(patches), network(patches / 255), strict=True
+    ):
+        assert (actual - expected).norm() < 0.1 * expected.norm()
 
 
 def test_the_engine_folds_red_and_blue_as_the_modules_do(shipped, scene):

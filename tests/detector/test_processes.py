@@ -46,19 +46,24 @@ if __name__ == "__main__":
 """
 
 
+@pytest.fixture(params=["", "base"], ids=["best engine", "ONNX Runtime"])
+def engine(request, monkeypatch):
+    monkeypatch.setenv("HANDROT_ISA", request.param)
+
+
 def test_pickling(fast_detector, scene):
     copy = pickle.loads(pickle.dumps(fast_detector))
     assert repr(copy) == repr(fast_detector)
     assert_same(copy.detect(scene), fast_detector.detect(scene))
 
 
-def test_child_processes_after_threaded_work(tmp_path):
+def test_child_processes_after_threaded_work(engine, tmp_path):
     (script := tmp_path / "workers.py").write_text(WORKERS)
     subprocess.run([sys.executable, script], check=True, timeout=300)
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_detecting_opens_no_network_socket_and_no_heavy_library(tmp_path):
+def test_detecting_opens_no_network_socket_and_no_heavy_library(engine, tmp_path):
     code = (
         "import sys, time, handrot, handrot.demo;"
         "assert len(handrot.Detector().detect(handrot.demo.draw_scene())) == 3;"

@@ -68,7 +68,7 @@ def test_convolutions(network, size, stride, is_depthwise):
         made, source = from_floats(network)
         made.dequantise(made.convolve(source, *layer), 1, 0, 0)
         images = random_images(random, inputs)
-        (actual,) = run(made, images, threads=int(random.integers(1, 5)))
+        (actual,) = run(made, images)
         np.testing.assert_array_equal(actual, convolved(images, *layer))
 
 
@@ -82,6 +82,18 @@ def test_a_picture_then_channels_that_fill_no_block(network):
         images = random_images(random, 3, np.uint8)
         expected = convolved(convolved(images, *first), *second)
         np.testing.assert_array_equal(run(made, images)[0], expected)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_threads_change_nothing(network, count):
+    random = np.random.default_rng(count)
+    made, source = from_floats(network)
+    for shape in ((3, 1, False), (5, 1, True), (1, 1, False), (3, 2, True)):
+        source = made.convolve(source, *random_layer(random, 64, 64, *shape))
+    made.dequantise(made.enlarge(source, False), 1, 0, 1)
+    images = random.integers(256, size=(count, 61, 70, 64)).astype(np.float32)
+    for threads in (2, 3, 8):
+        np.testing.assert_array_equal(run(made, images, threads), run(made, images))
 
 
 def test_no_input_overflows_a_short_sum(network):
@@ -102,7 +114,7 @@ def test_no_input_overflows_a_short_sum(network):
 
 def test_the_layers_between_convolutions(network):
     random = np.random.default_rng(0)
-    for threads in range(1, 9):
+    for _ in range(8):
         values = random_images(random, 64) * 3 - 200.25
         made = network()
         source = made.quantise(2, 10)
@@ -123,7 +135,7 @@ def test_the_layers_between_convolutions(network):
             own.reshape(count, 1, 1, -1),
             as_bytes(1.75 * own - 30.125, 0),
         ]
-        for actual, wanted in zip(run(made, values, threads), expected, strict=True):
+        for actual, wanted in zip(run(made, values), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
 
 

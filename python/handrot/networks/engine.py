@@ -27,7 +27,7 @@ class Engine(Protocol):
 
 
 class TorchEngine:
-    """Runs any model unquantised, at a fraction of the ONNX engine's speed."""
+    """Runs any model unquantised, at a fraction of an 8-bit engine's speed."""
 
     def __init__(self, model: HandModel | LandmarkNet) -> None:
         self.model: Any = model

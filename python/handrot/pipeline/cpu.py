@@ -37,7 +37,7 @@ class CpuRunner:
             if is_learned
             else SvmProposer.named(search.proposals, file, self._engine, search.min_hand_size)
         )
-        # Beside the ONNX engine the other steps are small, and two pools slow each other down.
+        # Beside an 8-bit engine the other steps are small, and two pools slow each other down.
         self._torch_threads = 1 if file.graphs and is_learned else threads
 
     def engine(self, file: ModelFile) -> Engine:
