@@ -16,6 +16,7 @@ _TRACK_COLORS = (
 )
 _FINGER_COLORS = ((255, 82, 82), (255, 196, 0), (118, 255, 3), (64, 196, 255), (224, 64, 251))
 _WHITE = (255, 255, 255)
+_DOUBT_RADIUS = 0.2  # box lengths, for a landmark whose score is 0
 _SUBPIXEL_BITS = 4
 _ELLIPSE = 0.5 * direction_of(np.arange(0.0, 360, 15))
 
@@ -53,15 +54,26 @@ def draw_hands(
 
 
 def hand_mask(
-    shape: tuple[int, ...], boxes: np.ndarray, landmarks: np.ndarray | None, margin: float
+    shape: tuple[int, ...],
+    boxes: np.ndarray,
+    landmarks: np.ndarray | None,
+    scores: np.ndarray | None,
+    margin: float,
 ) -> np.ndarray:
-    """The convex hull of each box's ellipse and its landmarks, grown by `margin` box lengths."""
+    """The convex hull of each box's ellipse and its landmarks, grown by `margin` box lengths.
+
+    A landmark with a low score may lie farther out, and so counts as a small disc.
+    """
     mask = np.zeros(shape, np.uint8)
     for index, box in enumerate(boxes):
         points = box[:2] + rotate(_ELLIPSE * box[2:4], direction_of(box[4:]))
+        radii = np.full(len(points), margin)
         if landmarks is not None:
+            sure = np.ones(len(landmarks[index])) if scores is None else scores[index]
             points = np.concatenate([points, landmarks[index]])
-        grown = points[np.isfinite(points).all(1), None] + _ELLIPSE * 2 * margin * box[2:4].max()
+            radii = np.concatenate([radii, margin + _DOUBT_RADIUS * np.nan_to_num(1 - sure)])
+        grown = points[:, None] + _ELLIPSE * 2 * radii[:, None, None] * box[2:4].max()
+        grown = grown[np.isfinite(points).all(1)]
         hull = cv2.convexHull(_fixed_point(grown.reshape(-1, 2)))
         cv2.fillConvexPoly(mask, hull, (1,), cv2.LINE_8, _SUBPIXEL_BITS)
     return mask.view(bool)

@@ -280,7 +280,9 @@ class Hands:
         if not 0 <= margin < np.inf:
             raise ValueError(f"margin must be a finite number of 0 or more, got {margin}")
         hands = self._rows()
-        return drawing.hand_mask(to_rgb(image).shape[:2], hands.boxes, hands.landmarks, margin)
+        return drawing.hand_mask(
+            to_rgb(image).shape[:2], hands.boxes, hands.landmarks, hands.landmark_scores, margin
+        )
 
     def to_supervision(self) -> "supervision.Detections":
         """For the supervision package's annotators, zones and trackers."""

@@ -128,6 +128,8 @@ def test_the_mask_covers_the_hands_and_little_else(detector, scene):
     assert usual.dtype == bool and usual.shape == (480, 640) and tight[y, x].all()
     assert usual[tight].all() and tight.sum() < usual.sum() < 2 * hands.size.prod(1).sum()
     assert Hands.from_boxes(DEMO_HANDS, [1] * 3).mask(scene)[190, 150]
+    unsure = replace(hands, landmark_scores=0 * hands.landmark_scores).mask(scene)
+    assert unsure[usual].all() and unsure.sum() > 1.1 * usual.sum()
 
 
 def test_unaligned_crops_are_not_turned(detector, scene):
