@@ -25,6 +25,7 @@ from handrot.training.running.run import (
     Run,
     RunFiles,
     check_batch_size,
+    check_output,
     check_train_extra,
     default_workers,
     describe,
@@ -68,6 +69,8 @@ def train_landmarks(
     files = RunFiles(Path(output))
     with join_ranks(device) as ranks, torch.random.fork_rng([]):
         check_batch_size(recipe, ranks)
+        if ranks.is_first:
+            check_output(files, overwrite)  # before the minutes that cutting out hands takes
         torch.manual_seed(recipe.seed)
         network = _first_network(start)
         workers = default_workers(ranks) if workers is None else workers

@@ -179,16 +179,21 @@ def earlier_run(
 
 def _checkpoint_of(files: RunFiles, settings: dict[str, Any], overwrite: bool) -> Checkpoint | None:
     """The same run resumes even under `overwrite`: repeating a command must not lose its work."""
-    if files.model.is_dir() or files.model == files.checkpoint:
-        raise ValueError(f"the output is a file such as model.safetensors, got {files.model}")
+    check_output(files, overwrite)
     if files.checkpoint.exists():
         try:
             return Checkpoint.read(files.checkpoint, settings)
         except ValueError:
             if not overwrite:
                 raise
-    refuse_overwrite([files.model], overwrite)
     return None
+
+
+def check_output(files: RunFiles, overwrite: bool) -> None:
+    if files.model.is_dir() or files.model == files.checkpoint:
+        raise ValueError(f"the output is a file such as model.safetensors, got {files.model}")
+    if not files.checkpoint.exists():
+        refuse_overwrite([files.model], overwrite)
 
 
 def run_settings(recipe: Recipe, start: str, data: str) -> dict[str, Any]:
