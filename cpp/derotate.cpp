@@ -1,198 +1,141 @@
-// Channels-last maps are rotated where they lie. Planar ones are transposed to that layout and
-// back, a vector of channels at a time, within the cache.
-#include "buffer.h"
+// Picks the way to derotate that suits the maps' layout, and shares the work among threads.
+#include "derotate/few_channels.h"
+#include "derotate/in_place.h"
+#include "derotate/slabs.h"
 #include "kernels.h"
-#include "rotation.h"
-#include "simd.h"
 #include "threads.h"
-#include "transpose.h"
 
 namespace handrot::HANDROT_ISA {
 namespace {
 
-constexpr int64_t kCachedBytes = 1 << 20, kLastCacheBytes = 24 << 20;
+constexpr int64_t kCachedBytes = 256 << 10;
+// A larger part would be pushed out of the cache again before its turn.
+constexpr int64_t kMostPrefetchedBytes = 256 << 10;
 
-int64_t element_count(const Tensor& maps) {
-  return maps.size[0] * maps.size[1] * maps.size[2] * maps.size[3];
-}
+// A forward pass, or a backward one if there is a `grad`. Threads share out the samples of a
+// backward pass, whose sums have one order, and smaller parts of a forward one.
+template <class T>
+class Pass {
+ public:
+  Pass(TensorRef grad, TensorRef features, TensorRef direction, TensorRef out,
+       TensorRef grad_direction, bool mean, int threads)
+      : maps_(features),
+        grad_(static_cast<const T*>(grad.data)),
+        features_(static_cast<const T*>(features.data)),
+        direction_(static_cast<const T*>(direction.data)),
+        out_(static_cast<T*>(out.data)),
+        grad_direction_(static_cast<T*>(grad_direction.data)),
+        mean_(mean),
+        threads_(threads) {}
 
-// Memory traffic that goes on while one part of the maps is worked on: fetching a later part, since
-// rotated and transposed accesses defeat the CPU's own prefetching, and perhaps writing out the
-// last. It must trickle, as bursts stall the arithmetic. With no streams it costs nothing.
-template <class T, int Streams>
-struct Traffic {
-  const T* streams[3];
-  int64_t bytes_per_cell;
-  StreamingCopy<T> output = {};
-  int64_t due = 0, done = 0;
-
-  __attribute__((always_inline)) void operator()(int64_t cells) {
-    if constexpr (Streams > 0) {
-      for (due += cells * bytes_per_cell; done < due; done += 64) {
-        for (int s = 0; s < Streams; ++s) __builtin_prefetch(streams[s] + done / sizeof(T));
-        output.advance(64 / kVectorBytes);
+  void run() const {
+    const bool planar = channels_ > 1 && cells_ > 1 && maps_.stride[1] != 1;
+    if constexpr (sizeof(T) == 4) {
+      if (channels_ <= 4 && FewChannels<1>::suits(maps_)) {
+        return planar || channels_ == 1 ? gather<1>()
+               : channels_ == 2         ? gather<2>()
+               : channels_ == 3         ? gather<3>()
+                                        : gather<4>();
       }
     }
-  }
-};
-
-// Up to a vector of planes, held channels-last after a cell of zeros.
-template <class T>
-class Slab {
- public:
-  static constexpr int L = kLanes<T>;
-
-  explicit Slab(int64_t cells) : cells_(cells), values_((1 + cells) * L) { values_.clear(); }
-
-  T* data() const { return &values_[L]; }
-
-  template <class Tick>
-  const T* read(const T* planes, int64_t count, Tick& tick) {
-    if (count < L) values_.clear();
-    transpose_matrix(planes, cells_, data(), L, count, cells_, [&] { tick(L); });
-    return data();
-  }
-
-  template <class Tick>
-  void write(T* planes, int64_t count, Tick& tick) const {
-    transpose_matrix(data(), L, planes, cells_, cells_, count, [&] { tick(L); });
+    planar&& Slabs<T>::suits(maps_) ? in_slabs() : in_place(planar ? 1 : channels_);
   }
 
  private:
-  const int64_t cells_;
-  Buffer<T> values_;
-};
-
-// One thread's working memory. A part is a slab of a planar sample, or all of a channels-last one.
-template <class T>
-struct Worker {
-  Worker(const Tensor& maps, bool mean, bool backward)
-      : channels(maps.size[1]),
-        cells(maps.size[2] * maps.size[3]),
-        planar(channels > 1 && cells > 1 && maps.stride[1] != 1),
-        streaming(planar && element_count(maps) > kLastCacheBytes / int64_t(sizeof(T))),
-        rotation(maps.size[3], maps.size[2], mean, backward),
-        first(planar ? cells : 0),
-        second(planar ? cells : 0),
-        zeros(channels),
-        in_place{channels, zeros.data()},
-        staged(streaming ? 2 * cells * kLanes<T> : 0) {
-    zeros.clear();
-  }
-
-  // Calls `body(sample, start, channels)`.
+  // Calls `body(for_each_sample)` on each thread, where `for_each_sample(work)` calls
+  // `work(rotation, sample, first, last)` on that thread's share of each sample's `parts`.
   template <class Body>
-  void for_each_part(int64_t begin, int64_t end, const Tensor& direction, const Body& body) {
-    const int64_t step = planar ? kLanes<T> : channels;
-    for (int64_t sample = begin; sample < end; ++sample) {
-      rotation.aim(static_cast<const T*>(direction.data) + 2 * sample);
-      for (int64_t c = 0; c < channels; c += step)
-        body(sample, (sample * channels + c) * cells, lesser(step, channels - c));
-    }
-    pending.finish();
-    if (streaming) finish_streaming();
+  void share_out(int64_t parts, double nanoseconds_each, const Body& body) const {
+    const int64_t step = grad_ ? parts : 1;
+    const double nanoseconds = nanoseconds_each * (grad_ ? 3 : 1) * elements_;
+    parallel_for(
+        maps_.size[0] * parts / step, nanoseconds, threads_, [&](int64_t begin, int64_t end) {
+          body([&](const auto& work) {
+            for_each_image(
+                begin * step, end * step, parts, [&](int64_t sample, int64_t first, int64_t last) {
+                  work(Rotation<T>(maps_, direction_ + 2 * sample, mean_), sample, first, last);
+                });
+          });
+        });
   }
 
-  // Writes the second slab to `out`, or leaves that to the traffic of the next part.
-  template <class Tick>
-  void emit(T* out, int64_t count, Tick& traffic) {
-    T* planes = streaming ? &staged[(turn ^= 1) * cells * kLanes<T>] : out;
-    second.write(planes, count, traffic);
-    if (!streaming) return;
-    traffic.output.finish();
-    pending = {out, planes, count * cells};
+  T* slopes(int64_t sample) const {
+    return grad_direction_ ? grad_direction_ + 2 * sample : nullptr;
   }
 
-  const int64_t channels, cells;
-  const bool planar, streaming;
-  Rotation<T> rotation;
-  Slab<T> first, second;
-  Buffer<T> zeros;
-  const InPlace<T> in_place;
-  Buffer<T> staged;
-  int turn = 0;
-  StreamingCopy<T> pending;
-};
+  // Whether to fetch the next part of the maps while working on one of that many channels.
+  bool prefetches(int64_t channels) const {
+    constexpr int64_t kBytes = sizeof(T);
+    return elements_ * kBytes > kCachedBytes && channels * cells_ * kBytes <= kMostPrefetchedBytes;
+  }
 
-template <class T, bool Prefetch>
-void forward(TensorRef features, TensorRef direction, TensorRef upright, bool mean, int threads) {
-  const int64_t elements = element_count(features);
-  parallel_for(features.size[0], 0.2 * elements, threads, [&](int64_t begin, int64_t end) {
-    Worker<T> worker(features, mean, false);
-    worker.for_each_part(begin, end, direction, [&](int64_t, int64_t start, int64_t channels) {
-      const T* in = static_cast<const T*>(features.data) + start;
-      T* out = static_cast<T*>(upright.data) + start;
-      const int64_t size = channels * worker.cells, cell_bytes = channels * sizeof(T);
-      if (!worker.planar) {
-        Traffic<T, Prefetch> traffic{{in + size}, cell_bytes};
-        return worker.rotation.apply(in, out, worker.in_place, traffic);
-      }
-      Traffic<T, 2 * Prefetch> traffic{{in + 2 * size, (worker.streaming ? in : out) + 2 * size},
-                                       ceil_div(cell_bytes, 3),
-                                       worker.pending};
-      worker.rotation.apply(worker.first.read(in, channels, traffic), worker.second.data(),
-                            InSlabs<T>{}, traffic);
-      worker.emit(out, channels, traffic);
+  template <int Packed>
+  void gather() const {
+    const FewChannels<Packed> method(maps_);
+    share_out(maps_.size[2], 0.8, [&](const auto& for_each_sample) {
+      for_each_sample(
+          [&](const Rotation<T>& rotation, int64_t sample, int64_t top, int64_t bottom) {
+            const int64_t at = sample * channels_ * cells_;
+            grad_ ? method.backward(rotation, grad_ + at, features_ + at, out_ + at, slopes(sample))
+                  : method.forward(rotation, features_ + at, out_ + at, top, bottom);
+          });
     });
-  });
-}
+  }
 
-template <class T, bool Prefetch>
-void backward(TensorRef grad, TensorRef features, TensorRef direction, TensorRef grad_features,
-              TensorRef grad_direction, bool mean, int threads) {
-  T* const slopes = static_cast<T*>(grad_direction.data);
-  parallel_for(
-      features.size[0], 0.4 * element_count(features), threads, [&](int64_t begin, int64_t end) {
-        Worker<T> worker(features, mean, true);
-        const Rotation<T>& rotation = worker.rotation;
-        const int passes = worker.planar ? (slopes ? 5 : 3) : (slopes ? 2 : 1);
-        worker.for_each_part(
-            begin, end, direction, [&](int64_t sample, int64_t start, int64_t channels) {
-              const T* from = static_cast<const T*>(grad.data) + start;
-              const T* maps = slopes ? static_cast<const T*>(features.data) + start : from;
-              T* to = static_cast<T*>(grad_features.data) + start;
-              const int64_t size = channels * worker.cells;
-              Traffic<T, 3 * Prefetch> traffic{
-                  {from + size, maps + size, (worker.streaming ? from : to) + size},
-                  ceil_div(channels * sizeof(T), passes),
-                  worker.pending};
-              if (!worker.planar) {
-                if (slopes)
-                  rotation.add_direction_gradient(from, maps, worker.in_place, traffic,
-                                                  slopes + 2 * sample);
-                return rotation.apply_transposed(from, to, worker.in_place, traffic);
-              }
-              const T* incoming = worker.first.read(from, channels, traffic);
-              if (slopes) {
-                rotation.add_direction_gradient(incoming,
-                                                worker.second.read(maps, channels, traffic),
-                                                InSlabs<T>{}, traffic, slopes + 2 * sample);
-              }
-              rotation.apply_transposed(incoming, worker.second.data(), InSlabs<T>{}, traffic);
-              worker.emit(to, channels, traffic);
-            });
+  // Each run of `packed` channels is a channels-last map.
+  void in_place(int64_t packed) const {
+    share_out(maps_.size[2], 0.2, [&](const auto& for_each_sample) {
+      InPlace<T> method(maps_, packed, prefetches(packed));
+      for_each_sample([&](const Rotation<T>& rotation, int64_t sample, int64_t top,
+                          int64_t bottom) {
+        for (int64_t c = 0; c < channels_; c += packed) {
+          const int64_t at = (sample * channels_ + c) * cells_;
+          grad_ ? method.backward(rotation, grad_ + at, features_ + at, out_ + at, slopes(sample))
+                : method.forward(rotation, features_ + at, out_ + at, top, bottom);
+        }
       });
-}
+    });
+  }
 
-bool fit_in_cache(int count, const Tensor& maps) {
-  return count * element_count(maps) <= kCachedBytes / int64_t(sizeof(float));
-}
+  void in_slabs() const {
+    constexpr int L = kLanes<T>;
+    share_out(ceil_div(channels_, L), 0.3, [&](const auto& for_each_sample) {
+      Slabs<T> method(maps_, grad_, prefetches(L));
+      for_each_sample(
+          [&](const Rotation<T>& rotation, int64_t sample, int64_t first, int64_t last) {
+            method.aim(rotation);
+            for (int64_t c = first * L; c < last * L; c += L) {
+              const int planes = lesser<int64_t>(L, channels_ - c);
+              const int64_t at = (sample * channels_ + c) * cells_;
+              grad_ ? method.backward(grad_ + at, features_ + at, out_ + at, slopes(sample), planes)
+                    : method.forward(features_ + at, out_ + at, planes);
+            }
+          });
+    });
+  }
+
+  const Tensor& maps_;
+  const T *const grad_, *const features_, *const direction_;
+  T *const out_, *const grad_direction_;
+  const bool mean_;
+  const int threads_;
+  const int64_t channels_ = maps_.size[1], cells_ = maps_.size[2] * maps_.size[3],
+                elements_ = maps_.size[0] * channels_ * cells_;
+};
 
 }  // namespace
 
-void derotate(TensorRef features, TensorRef direction, TensorRef upright, bool mean, int threads) {
-  const auto kernel = features.dtype == DType::kFloat64 ? forward<double, true>
-                      : fit_in_cache(2, features)       ? forward<float, false>
-                                                        : forward<float, true>;
-  kernel(features, direction, upright, mean, threads);
-}
-
 void derotate_backward(TensorRef grad, TensorRef features, TensorRef direction,
                        TensorRef grad_features, TensorRef grad_direction, bool mean, int threads) {
-  const auto kernel = features.dtype == DType::kFloat64 ? backward<double, true>
-                      : fit_in_cache(3, features)       ? backward<float, false>
-                                                        : backward<float, true>;
-  kernel(grad, features, direction, grad_features, grad_direction, mean, threads);
+  if (features.dtype == DType::kFloat64) {
+    Pass<double>(grad, features, direction, grad_features, grad_direction, mean, threads).run();
+  } else {
+    Pass<float>(grad, features, direction, grad_features, grad_direction, mean, threads).run();
+  }
+}
+
+void derotate(TensorRef features, TensorRef direction, TensorRef upright, bool mean, int threads) {
+  derotate_backward({}, features, direction, upright, {}, mean, threads);
 }
 
 }  // namespace handrot::HANDROT_ISA

@@ -5,7 +5,6 @@
 #include "buffer.h"
 #include "common/patch_sampling.h"
 #include "common/tensor.h"
-#include "patch_layouts.h"
 #include "simd.h"
 #include "simd/gather.h"
 #include "simd/shorts.h"

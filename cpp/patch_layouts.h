@@ -15,12 +15,6 @@ struct Sites {
   Floats weights[4];
 };
 
-// Whether an image has 2x2 pixels, and 32-bit byte offsets reach all of them.
-HANDROT_INLINE bool fits_gather(const Tensor& images, int64_t element_bytes) {
-  const int64_t reach = images.size[2] * images.stride[2] + images.size[3] * images.stride[3];
-  return images.size[2] > 1 && images.size[3] > 1 && reach < INT32_MAX / element_bytes;
-}
-
 // Reads Channels channels with any strides.
 template <class T, int Channels>
 class Strided {
@@ -82,16 +76,8 @@ class FloatPairs : public Strided<float, Channels> {
   __attribute__((always_inline)) void read(const float* image, const Sites& sites,
                                            Floats (&values)[Channels][4]) const {
     HANDROT_UNROLL
-    for (int i = 0; i < 2 * Channels; ++i) {
-      const int row = i / Channels, pair = i % Channels;
-      Words halves[2];
-      gather_halves(image + row * this->down_ + pair * (Packed ? 2 : this->channel_), sites.left,
-                    halves);
-      for (int half = 0; half < 2; ++half) {
-        const int c = Packed ? (2 * pair + half) % Channels : pair;
-        const int column = Packed ? (2 * pair + half) / Channels : half;
-        values[c][2 * row + column] = Floats(halves[half]);
-      }
+    for (int c = 0; c < Channels; c += kStep) {
+      gather_neighbours<kStep>(image + c * this->channel_, this->down_, sites.left, values + c);
     }
   }
 

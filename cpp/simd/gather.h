@@ -2,11 +2,18 @@
 // Separate loads beat the gather instructions on most CPUs.
 #pragma once
 
+#include "../common/tensor.h"
 #include "shuffles.h"
 
 namespace handrot::HANDROT_ISA {
 
 using Words = Vec<uint32_t>;
+
+// Whether maps have 2x2 cells, and 32-bit byte offsets reach all of one map's.
+HANDROT_INLINE bool fits_gather(const Tensor& maps, int64_t element_bytes) {
+  const int64_t reach = maps.size[2] * maps.stride[2] + maps.size[3] * maps.stride[3];
+  return maps.size[2] > 1 && maps.size[3] > 1 && reach < INT32_MAX / element_bytes;
+}
 
 // Reads at the first two of every four byte offsets.
 HANDROT_INLINE Words gather_every_other_pair(const void* base, const uint32_t* offsets) {
@@ -49,8 +56,20 @@ HANDROT_INLINE void gather_halves(const void* base, const Ints& offsets, Words (
   halves[1] = Words(shuffle<Halves<1>>(a, b));
 }
 
-HANDROT_INLINE void gather_halves(const void* base, const Ints& offsets, Words (&halves)[2]) {
-  gather_halves(base, offsets, halves, [](Words bytes) { return bytes; });
+// For each of Packed channels that lie together: the up-left cells, which are at byte `offsets`,
+// then the up-right, down-left and down-right ones.
+template <int Packed>
+HANDROT_INLINE void gather_neighbours(const float* map, int64_t row_stride, const Ints& offsets,
+                                      Floats (*cells)[4]) {
+  HANDROT_UNROLL
+  for (int i = 0; i < 2 * Packed; ++i) {
+    const int row = i / Packed, first = i % Packed * 2;
+    Words halves[2];
+    gather_halves(map + row * row_stride + first, offsets, halves, [](Words same) { return same; });
+    for (int j = first; j < first + 2; ++j) {
+      cells[j % Packed][2 * row + j / Packed] = Floats(halves[j % 2]);
+    }
+  }
 }
 
 }  // namespace handrot::HANDROT_ISA

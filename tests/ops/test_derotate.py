@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from hypothesis import given
@@ -38,6 +40,48 @@ def test_values_and_gradients_match_grid_sample(
     tolerance = 2e-5 if dtype == torch.float32 else 1e-11
     assert_close(actual[:2], expected[:2], atol=tolerance, rtol=0)
     assert_close(actual[2], expected[2], atol=200 * tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 31])
+@pytest.mark.parametrize("sides", [(2, 16), (37, 19), (35, 83)], ids=str)
+def test_larger_maps_match_grid_sample(sides, channels, layout, mode):
+    features, grad = torch.rand(2, 4, channels, *sides)
+    # Positions are exact in float32, and clear of the kinks at which the slope jumps.
+    direction = torch.tensor([[53, 37], [-3, -65], [-11, 7], [131, -1]]) / 64
+    direction[:, 0] += 2**-13
+
+    def run(derotate, features, direction, for_direction=True):
+        inputs = [features.requires_grad_(), direction.clone().requires_grad_(for_direction)]
+        upright = derotate(*inputs, mode)
+        grads = torch.autograd.grad(upright, inputs[: 1 + for_direction], grad.to(upright.dtype))
+        return [x.double() for x in (upright, *grads)]
+
+    expected = run(references.derotate, features.double(), direction.double())
+    actual = run(ops.derotate, laid_out(features, layout), direction)
+    assert_close(actual[:2], expected[:2], atol=2e-5, rtol=1e-6)
+    scale = max(sides) * math.sqrt(features[0].numel())
+    assert_close(actual[2], expected[2], atol=2e-6 * scale, rtol=0)
+    assert torch.equal(
+        run(ops.derotate, laid_out(features, layout), direction, False)[1], actual[1]
+    )
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
+@pytest.mark.parametrize("channels", [1, 3, 19])
+def test_nan_reaches_only_the_cells_that_it_is_a_source_of(channels, layout):
+    features, grad = torch.rand(2, 1, channels, 20, 20, dtype=torch.float64)
+    features[..., 0, 1::3] = features[..., 2::4, -1] = grad[..., 0, 0] = grad[..., 3, 2] = NAN
+    direction = torch.tensor([[0.81, 0.57]])
+
+    def run(derotate, features, direction):
+        upright = derotate(features.requires_grad_(), direction)
+        (spread,) = torch.autograd.grad(upright, features, grad.to(upright.dtype))
+        return upright.isnan(), spread.isnan()
+
+    actual = run(ops.derotate, laid_out(features.float(), layout), direction)
+    assert_close(actual, run(references.derotate, features, direction.double()))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -84,8 +128,9 @@ def test_half_types_under_autocast(device, dtype):
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
-def test_wild_directions_stay_in_their_sample(device, layout):
-    features = laid_out(torch.rand(4, 3, 4, 4, device=device), layout).requires_grad_()
+@pytest.mark.parametrize("shape", [(3, 4, 4), (3, 4, 18), (9, 4, 6)], ids=str)
+def test_wild_directions_stay_in_their_sample(device, layout, shape):
+    features = laid_out(torch.rand(4, *shape, device=device), layout).requires_grad_()
     direction = torch.tensor([[NAN, 0], [INF, 1], [1e30, -3e29], [1, 0]], device=device)
     upright = ops.derotate(features, direction)
     assert upright[:2].isnan().all() and not upright[2].any()

@@ -36,7 +36,9 @@ def jobs_worth_splitting():
         lambda: ops.score_windows(maps.mT, weights),
         lambda: torch.autograd.grad(ops.derotate(maps, direction), maps, maps)[0],
         lambda: ops.derotate(interleaved, direction),
+        lambda: ops.derotate(image, direction),
         lambda: ops.upright_patches(image[0], boxes[:7], 150),
+        lambda: ops.upright_patches((255 * image[0]).byte(), boxes[:7], 150),
         lambda: ops.box_iou_rotated(boxes, boxes),
     ]
 
