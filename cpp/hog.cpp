@@ -1,11 +1,14 @@
 // HOG in one pass down the image. The pixels between four cell centres form a span, and a row of
 // spans a band. Each pixel adds its four bilinear shares to its span with a single 4-float update;
 // the spans are then folded into rows of cells, which are normalised as soon as they are complete.
+#include <initializer_list>
+
 #include "buffer.h"
 #include "common/hog_math.h"
+#include "hog_gradients.h"
 #include "kernels.h"
-#include "pixel_rows.h"
 #include "simd.h"
+#include "simd/gather.h"
 #include "threads.h"
 
 namespace handrot::HANDROT_ISA {
@@ -17,10 +20,25 @@ constexpr int kTile = 32;
 // Spans that the innermost loop votes on, needed or not.
 constexpr int kBatch = kLanes<float> < 8 ? 4 : 8;
 
-// Shares for the cells up-left, up-right, down-left and down-right of a span.
+// Shares for the cells up-left, down-left, up-right and down-right of a span.
 using Shares = Vec<float, 4>;
 
+// One bin of a tile: the even spans, then the odd ones. Each half reads as the upper and lower
+// shares of one cell after another, the first from cell -1 on and the second from cell 0.
+using Spans = Shares[2][kTile / 2];
+
+// Lanes in the order of a followed by b, from that in which Halves leaves them.
+struct InOrder {
+  static constexpr int source(int lane, int lanes) {
+    return lane % (lanes / 2) / 2 * 4 + lane / (lanes / 2) * 2 + lane % 2;
+  }
+};
+
+template <class Gradients>
 class HogScanner {
+  using Pixel = typename Gradients::Pixel;
+  using Target = typename Gradients::Target;
+
  public:
   HogScanner(const Tensor& images, const Tensor& features, int64_t cell, bool dalal_triggs)
       : images_(images),
@@ -33,15 +51,15 @@ class HogScanner {
         rows_(features.size[2]),
         columns_(features.size[3]),
         margin_(L + (cell + 1) / 2),
-        pixel_stride_(round_up((columns_ + 2) * cell + 4 * L, L)),
+        pixel_stride_(round_up((columns_ + 2) * cell + Gradients::kStep + 3 * L, 2 * L)),
         cell_stride_(round_up(columns_ + 1, L) + 2 * L),
+        stretch_(round_up(kTile * cell, Gradients::kStep)),
         pixels_((cell + 2) * channels_ * pixel_stride_),
-        votes_(pixel_stride_),
         band_rows_(cell + 2),
-        magnitudes_(2 * kTile * cell),
-        targets_(2 * kTile * cell),
+        magnitudes_(2 * stretch_),
+        targets_(2 * stretch_),
         horizontal_shares_(cell),
-        spans_(kHogBins * kTile),
+        spans_(kHogBins + 1),
         histograms_(3 * kHogBins * cell_stride_),
         energies_(2 * cell_stride_),
         factors_(2 * cell_stride_) {
@@ -54,10 +72,7 @@ class HogScanner {
     factors_.clear();
     for (int64_t phase = 0; phase < cell; ++phase) {
       const float right = hog_share(phase, cell);
-      horizontal_shares_[phase] = Shares{1 - right, right, 1 - right, right};
-    }
-    for (int64_t i = 0; i < pixel_stride_; ++i) {
-      votes_[i] = i - margin_ >= 1 && i - margin_ < width_ - 1 ? -1 : 0;
+      horizontal_shares_[phase] = Shares{1 - right, 1 - right, right, right} / Gradients::kUnit;
     }
   }
 
@@ -80,17 +95,7 @@ class HogScanner {
   }
 
  private:
-  using FindGradients = void (HogScanner::*)(const float* const*, int64_t, int64_t, int);
   using Vote = void (HogScanner::*)(float, int64_t, int);
-
-  FindGradients choose_find_gradients() const {
-    if (images_.dtype == DType::kUInt8) {
-      return channels_ > 1 ? &HogScanner::find_gradients<true, true>
-                           : &HogScanner::find_gradients<false, true>;
-    }
-    return channels_ > 1 ? &HogScanner::find_gradients<true, false>
-                         : &HogScanner::find_gradients<false, false>;
-  }
 
   Vote choose_vote() const {
     switch (cell_) {
@@ -108,7 +113,7 @@ class HogScanner {
   }
 
   // These point at column 0, and have room on both sides.
-  float* pixel_row(int64_t y) const {
+  Pixel* pixel_row(int64_t y) const {
     return &pixels_[y % (cell_ + 2) * channels_ * pixel_stride_ + margin_];
   }
   float* histogram_row(int64_t row) const {
@@ -123,46 +128,36 @@ class HogScanner {
     const int64_t first = greater<int64_t>(start, 1), last = lesser(start + cell_, height_ - 1);
     if (first < last) {
       for (int64_t y = greater(next_pixel_row_, first - 1); y <= last; ++y) {
-        read_pixel_row(images_, image_, y, pixel_row(y), pixel_stride_);
+        Gradients::read_row(images_, image_, y, pixel_row(y), pixel_stride_);
       }
       next_pixel_row_ = last + 1;
       for (int64_t y = first - 1; y <= last; ++y) band_rows_[y - first + 1] = pixel_row(y);
     }
-    Floats carried[kHogBins][2] = {};
+    Shares carried[kHogBins] = {};
     for (int64_t span = 0; span <= columns_; span += kTile) {
       const int count = lesser<int64_t>(kTile, columns_ + 1 - span);
       // Voting runs a row behind, so that it never waits for the gradients just before it.
       for (int64_t y = first; y <= last && first < last; ++y) {
-        if (y < last) (this->*find_gradients_)(&band_rows_[y - first], y % 2, span, count);
+        if (y < last) find_gradients(&band_rows_[y - first], y % 2, span, count);
         if (y > first) (this->*vote_)(hog_share(y - 1 - start, cell_), (y - 1) % 2, count);
       }
       fold_spans(band, span, count, carried);
     }
   }
 
-  template <bool Colour, bool EightBit>
-  void find_gradients(const float* const* rows, int64_t half, int64_t span, int count) {
+  void find_gradients(const Pixel* const* rows, int64_t half, int64_t span, int count) {
     const int64_t left = span * cell_ - (cell_ + 1) / 2, length = count * cell_;
     const int64_t channels = channels_, stride = pixel_stride_;
-    const float *above = rows[0] + left, *here = rows[1] + left, *below = rows[2] + left;
-    const int32_t* votes = &votes_[margin_ + left];
-    float* magnitudes = &magnitudes_[half * kTile * cell_];
-    int32_t* targets = &targets_[half * kTile * cell_];
-    for (int64_t x = 0; x < length; x += L) {
-      Floats gx = load(here + x + 1) - load(here + x - 1), gy = load(below + x) - load(above + x);
-      Floats strength = gx * gx + gy * gy;
-      for (int64_t c = 1; Colour && c < channels; ++c) {
-        const int64_t at = x + c * stride;
-        const Floats dx = load(here + at + 1) - load(here + at - 1);
-        const Floats dy = load(below + at) - load(above + at);
-        const Floats other = dx * dx + dy * dy;
-        gx = other > strength ? dx : gx;
-        gy = other > strength ? dy : gy;
-        strength = greater(other, strength);
-      }
-      store(magnitudes + x, Ints(square_root(strength)) & load(votes + x));
-      const Floats bin = EightBit ? hog_bin_8bit(gx, gy) : hog_bin(gx, gy);
-      store(targets + x, to_ints(bin * float(kTile * sizeof(Shares))));
+    const Pixel *above = rows[0] + left, *here = rows[1] + left, *below = rows[2] + left;
+    float* magnitudes = &magnitudes_[half * stretch_];
+    Target* targets = &targets_[half * stretch_];
+    for (int64_t x = 0; x < length; x += Gradients::kStep) {
+      Gradients::template find<sizeof(Spans)>(above + x, here + x, below + x, channels, stride,
+                                              magnitudes + x, targets + x);
+    }
+    // The outermost pixels do not vote. Beyond them lie zeros, whose neighbours do not either.
+    for (int64_t x : {int64_t(-1), int64_t(0), width_ - 1, width_}) {
+      if (x >= left && x < left + length) magnitudes[x - left] = 0;
     }
   }
 
@@ -171,49 +166,62 @@ class HogScanner {
   template <int Cell>
   void vote(float down, int64_t half, int count) {
     const int64_t cell = Cell ? Cell : cell_;
-    const Shares vertical{1 - down, 1 - down, down, down};
-    for (int64_t phase = 0; phase < cell; ++phase) {
-      const Shares shares = horizontal_shares_[phase] * vertical;
-      const float* magnitude = &magnitudes_[half * kTile * cell + phase];
-      const int32_t* target = &targets_[half * kTile * cell + phase];
-      char* span = reinterpret_cast<char*>(spans_.data());
+    const Shares vertical{1 - down, down, 1 - down, down};
+    // One load of four magnitudes leaves more of the memory ports to the updates.
+    constexpr int kPhases = Cell && Cell % 4 == 0 ? 4 : 1;
+    for (int64_t phase = 0; phase < cell; phase += kPhases) {
+      Shares shares[kPhases];
+      for (int p = 0; p < kPhases; ++p) shares[p] = horizontal_shares_[phase + p] * vertical;
+      const float* magnitude = &magnitudes_[half * stretch_ + phase];
+      const Target* target = &targets_[half * stretch_ + phase];
+      char* spans = reinterpret_cast<char*>(spans_.data());
       for (int first = 0; first < count; first += kBatch) {
+        Shares loaded[kBatch];
         HANDROT_UNROLL
-        for (int i = 0; i < kBatch; ++i) {
-          Shares& sum = reinterpret_cast<Shares*>(span + uint32_t(target[i * cell]))[i];
-          sum = multiply_add(magnitude[i * cell] - Shares{}, shares, sum);
+        for (int p = 0; p < kPhases; ++p) {
+          HANDROT_UNROLL
+          for (int i = 0; i < kBatch; ++i) {
+            if (kPhases == 1) loaded[i] = magnitude[i * cell] - Shares{};
+            if (kPhases > 1 && p == 0)
+              loaded[i] = in_register(load_as<Shares>(magnitude + i * cell));
+            Shares& sum = (*reinterpret_cast<Spans*>(spans + target[i * cell + p]))[i % 2][i / 2];
+            sum = multiply_add(kPhases > 1 ? loaded[i][p] - Shares{} : loaded[i], shares[p], sum);
+          }
         }
-        span += kBatch * sizeof(Shares), magnitude += kBatch * cell, target += kBatch * cell;
+        spans += kBatch / 2 * sizeof(Shares), magnitude += kBatch * cell, target += kBatch * cell;
       }
     }
   }
 
   // Cell x takes the right shares of span x and the left shares of span x + 1. Clears them.
-  void fold_spans(int64_t band, int64_t first_span, int count, Floats (&carried)[kHogBins][2]) {
+  void fold_spans(int64_t band, int64_t first_span, int count, Shares (&carried)[kHogBins]) {
     float *upper = histogram_row(band - 1) + first_span - 1,
           *lower = histogram_row(band) + first_span - 1;
     const int64_t stride = cell_stride_;
-    for (int bin = 0; bin < kHogBins; ++bin, upper += stride, lower += stride) {
-      for (int i = 0; i < count; i += L) {
-        float* spans = reinterpret_cast<float*>(&spans_[bin * kTile + i]);
-        Floats part[4];
-        for (int j = 0; j < 4; ++j) {
-          part[j] = load(spans + j * L);
-          store(spans + j * L, Floats{});
-        }
-        const Floats left[2] = {shuffle<Alternate<0>>(part[0], part[1]),
-                                shuffle<Alternate<0>>(part[2], part[3])};
-        const Floats right[2] = {shuffle<Alternate<1>>(part[0], part[1]),
-                                 shuffle<Alternate<1>>(part[2], part[3])};
-        const Floats up_right = shuffle<Alternate<0>>(right[0], right[1]);
-        const Floats down_right = shuffle<Alternate<1>>(right[0], right[1]);
-        store(upper + i, load(upper + i) + shuffle<Alternate<0>>(left[0], left[1]) +
-                             shuffle<Advance<L - 1>>(carried[bin][0], up_right));
-        store(lower + i, shuffle<Alternate<1>>(left[0], left[1]) +
-                             shuffle<Advance<L - 1>>(carried[bin][1], down_right));
-        carried[bin][0] = up_right;
-        carried[bin][1] = down_right;
+    float *even = reinterpret_cast<float*>(spans_.data()), *rest = even + kHogBins * 4 * kTile;
+    const Floats zero = in_register(Floats{});  // or the loops become slow calls
+    for (int i = 0; i < 4 * kTile; i += L) {
+      store(even + i, load(even + i) + load(rest + i));
+      store(rest + i, zero);
+    }
+    for (int bin = 0; bin < kHogBins; ++bin, upper += stride, lower += stride, even += 4 * kTile) {
+      float* odd = even + 2 * kTile;
+      const Floats before =
+          Floats(splat(load_as<int64_t>(reinterpret_cast<float*>(carried + bin) + 2)));
+      carried[bin] = load_as<Shares>(odd + 2 * kTile - 4);
+      HANDROT_UNROLL
+      for (int i = 0; i < kTile; i += L) {
+        if (i >= count) break;
+        Floats shifted = load(odd + 2 * i - 2);
+        if (i == 0) shifted = lane_numbers() < 2 ? before : shifted;
+        const Floats a = load(even + 2 * i) + shifted;
+        const Floats b = load(even + 2 * i + L) + load(odd + 2 * i + L - 2);
+        const Floats up = shuffle<Halves<0>>(a, b), down = shuffle<Halves<1>>(a, b);
+        store(upper + i, load(upper + i) + shuffle<InOrder>(up, up));
+        store(lower + i, shuffle<InOrder>(down, down));
       }
+      HANDROT_UNROLL
+      for (int i = 0; i < 4 * kTile; i += L) store(even + i, zero);
     }
   }
 
@@ -265,32 +273,40 @@ class HogScanner {
   const int64_t cell_;
   const bool dalal_triggs_;
   const int64_t channels_, height_, width_, rows_, columns_;
-  const int64_t margin_, pixel_stride_, cell_stride_;
-  Buffer<float> pixels_;   // the rows that one band needs, in a ring
-  Buffer<int32_t> votes_;  // all ones for the columns that vote
-  Buffer<const float*> band_rows_;
+  const int64_t margin_, pixel_stride_, cell_stride_, stretch_;
+  Buffer<Pixel> pixels_;  // the rows that one band needs, in a ring
+  Buffer<const Pixel*> band_rows_;
   Buffer<float> magnitudes_;          // for two pixel rows of a tile
-  Buffer<int32_t> targets_;           // for the same pixels, the byte offset of their bin in spans_
+  Buffer<Target> targets_;            // for the same pixels, the byte offset of their bin in spans_
   Buffer<Shares> horizontal_shares_;  // by phase
-  Buffer<Shares> spans_;              // [bin][span of the tile]
+  Buffer<Spans> spans_;               // by bin
   Buffer<float> histograms_;          // [cell row, in a ring][bin][column]
   Buffer<float> energies_, factors_;
-  const FindGradients find_gradients_ = choose_find_gradients();
   const Vote vote_ = choose_vote();
   int64_t image_ = 0, next_pixel_row_ = 0;
 };
 
-}  // namespace
-
-void hog(TensorRef images, TensorRef features, int64_t cell_size, bool dalal_triggs, int threads) {
+template <class Gradients>
+void scan(TensorRef images, TensorRef features, int64_t cell_size, bool dalal_triggs, int threads) {
   const int64_t rows = features.size[2], all_rows = features.size[0] * rows;
   const double nanoseconds = 0.6 * images.size[0] * images.size[2] * images.size[3];
   parallel_for(all_rows, nanoseconds, threads, [&](int64_t begin, int64_t end) {
-    HogScanner scanner(images, features, cell_size, dalal_triggs);
+    HogScanner<Gradients> scanner(images, features, cell_size, dalal_triggs);
     for_each_image(begin, end, rows, [&](int64_t image, int64_t first, int64_t last) {
       scanner.scan(image, first, last);
     });
   });
+}
+
+}  // namespace
+
+void hog(TensorRef images, TensorRef features, int64_t cell_size, bool dalal_triggs, int threads) {
+  const bool colour = images.size[1] > 1;
+  const auto kernel = images.dtype == DType::kUInt8
+                          ? (colour ? scan<FloatGradients<true, true>> : scan<GreyGradients>)
+                      : colour ? scan<FloatGradients<true, false>>
+                               : scan<FloatGradients<false, false>>;
+  kernel(images, features, cell_size, dalal_triggs, threads);
 }
 
 }  // namespace handrot::HANDROT_ISA

@@ -42,6 +42,20 @@ HANDROT_INLINE Shorts multiply_fractions(Shorts a, Shorts b) {
 #endif
 }
 
+// a * b / 2^16, rounded down. `a` is not negative.
+HANDROT_INLINE Shorts multiply_high(Shorts a, uint16_t b) {
+#if defined(__AVX512F__)
+  return Shorts(_mm512_mulhi_epu16(__m512i(a), _mm512_set1_epi16(b)));
+#elif defined(__AVX2__)
+  return Shorts(_mm256_mulhi_epu16(__m256i(a), _mm256_set1_epi16(b)));
+#elif defined(__SSE2__)
+  return Shorts(_mm_mulhi_epu16(__m128i(a), _mm_set1_epi16(b)));
+#else
+  using Wide = Vec<uint32_t, kLanes<int16_t> >;
+  return __builtin_convertvector(__builtin_convertvector(a, Wide) * uint32_t(b) >> 16, Shorts);
+#endif
+}
+
 // Byte i of each 64-bit lane becomes that lane's byte From[i], or zero for -1.
 template <int... From>
 HANDROT_INLINE Vec<uint32_t> pick_bytes(Vec<uint32_t> words) {

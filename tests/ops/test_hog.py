@@ -62,7 +62,19 @@ def test_every_8_bit_gradient_takes_the_same_bin_as_in_floats():
         (-difference).relu()[:, None],
     )
     images = blocks.view(1, 1, 1533, 1533)
-    assert torch.equal(ops.hog(images, 6), ops.hog(images / 255, 6))
+    expected = ops.hog(images / 255, 6)
+    assert torch.equal(ops.hog(images.expand(1, 2, -1, -1), 6), expected)
+    # One channel is worked on in whole numbers, so its magnitudes lack the rounding of level / 255.
+    assert_close(ops.hog(images, 6), expected, atol=1e-6, rtol=0)
+    definition = references.hog(images[0].numpy() / np.float32(255), 6, "uoctti")
+    assert_close(expected[0], torch.from_numpy(definition).float(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("cell", [4, 8, 20])
+def test_faint_gradients_on_bright_grey_match_the_definition(cell):
+    images = (250 + torch.arange(300) // 2 % 6).to(torch.uint8).expand(1, 1, 40, 300)
+    expected = references.hog(images[0].numpy() / np.float32(255), cell, "uoctti")
+    assert_close(ops.hog(images, cell)[0], torch.from_numpy(expected).float(), atol=1e-5, rtol=0)
 
 
 def test_every_level_of_uint8_is_that_level_over_255(device):
