@@ -9,9 +9,10 @@ import pytest
 from handrot import Detector, Hands
 from handrot.demo import draw_hand, draw_scene
 from handrot.formats.results import hands_fields
-from handrot.geometry import wrap_degrees
+from handrot.geometry import direction_of, rotate, wrap_degrees
 from handrot.tracking import Tracker
 from handrot.tracking.assignment import assign
+from handrot.tracking.carry import carry_boxes
 from handrot.tracking.cuts import View
 from handrot.tracking.track import Track
 from handrot.video import VideoWriter
@@ -175,6 +176,40 @@ def test_no_track_outlives_a_cut(fast_detector):
 def test_a_second_hand_is_found_within_three_frames(fast_detector):
     frames = [frame((80, 120, 0))] * 4 + [frame((80, 120, 0), (240, 120, 0))] * 3
     assert sorted(list(fast_detector.track(frames))[-1].track_id) == [1, 2]
+
+
+def test_between_scans_landmarks_alone_carry_the_box(monkeypatch):
+    detector, refined = Detector("fast"), []
+    frames = [frame((100 + 4 * n, 120, 4 * n)) for n in range(9)]
+    detected = list(detector.detect_many(frames))
+    refiner, tracker = detector.pipeline().refiner, Tracker(detector)
+    network = refiner.network
+    monkeypatch.setattr(refiner, "network", lambda pixels: refined.append(index) or network(pixels))
+    for index, expected in enumerate(detected):
+        hands = tracker.update(frames[index])
+        np.testing.assert_allclose(hands.boxes, expected.boxes, atol=6)
+    assert refined == [0, 3, 6]
+
+
+def test_a_hand_that_vanishes_between_scans_is_not_followed(fast_detector):
+    results = fast_detector.track([frame((160, 120, 0))] * 4 + [frame()] * 2)
+    assert list(map(len, results)) == [1] * 4 + [0] * 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_box_is_carried_by_the_shift_turn_and_zoom_of_its_landmarks(seed):
+    random = np.random.default_rng(seed)
+    before, shift = random.uniform(0, 80, (1, 21, 2)), random.uniform(-50, 50, 2)
+    degrees, zoom = random.uniform(-180, 180, 1), random.uniform(0.5, 2)
+
+    def moved(points):
+        return zoom * rotate(points, direction_of(degrees)) + shift
+
+    box = np.array([[40, 30, 50, 70, 170.0]])
+    carried, bending = carry_boxes(box, before, moved(before))
+    expected = np.c_[moved(box[:, :2]), zoom * box[:, 2:4], wrap_degrees(170 + degrees)]
+    np.testing.assert_allclose(carried, expected, atol=1e-2)
+    assert bending < 1e-4 and carry_boxes(box, before, before[:, ::-1])[1] > 0.2
 
 
 def test_a_bad_frame_leaves_the_tracker_working(fast_detector):

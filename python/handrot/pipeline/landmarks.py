@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +36,12 @@ def _mirror_signs() -> np.ndarray:
 _MIRROR_SIGNS = _mirror_signs()
 
 
+class Located(NamedTuple):
+    fields: dict[str, Any]
+    """Those of `Hands` that come from the landmark network."""
+    presence_logit: np.ndarray
+
+
 class Landmarker:
     def __init__(self, runner: Runner, file: LandmarkFile, preset: Preset) -> None:
         self._runner = runner
@@ -44,8 +51,13 @@ class Landmarker:
 
     def __call__(self, batch: Batch, hands: Hands, owners: np.ndarray) -> Pending[Hands]:
         """The same hands with their landmarks, which also set `knuckle_angle`."""
-        squares = patch_boxes(join(hands.center, hands.size, hands.knuckle_angle[:, None]))
-        return then(self._outputs(batch, squares, owners), partial(self._decode, hands, squares))
+        boxes = join(hands.center, hands.size, hands.knuckle_angle[:, None])
+        return then(self.locate(batch, boxes, owners), lambda found: replace(hands, **found.fields))
+
+    def locate(self, batch: Batch, boxes: np.ndarray, owners: np.ndarray) -> Pending[Located]:
+        """What lies in (N, 5) boxes that are turned by their knuckle angle."""
+        squares = patch_boxes(boxes)
+        return then(self._outputs(batch, squares, owners), partial(self._decode, squares))
 
     def _outputs(
         self, batch: Batch, squares: np.ndarray, owners: np.ndarray
@@ -55,16 +67,16 @@ class Landmarker:
         views = self._runner.run_on_patches(self.network, self.patch_size, batch, squares, owners)
         return then(views, mean_of_views)
 
-    def _decode(self, hands: Hands, squares: np.ndarray, outputs: LandmarkOutputs) -> Hands:
+    def _decode(self, squares: np.ndarray, outputs: LandmarkOutputs) -> Located:
         points = points_in_image(squares, outputs)
-        return replace(
-            hands,
-            knuckle_angle=wrap_degrees(skeleton.knuckle_angle(points)),
-            landmarks=points,
-            landmark_scores=point_scores(outputs, self._calibration),
-            world_landmarks=_world_landmarks(squares, outputs),
+        fields = {
+            "knuckle_angle": wrap_degrees(skeleton.knuckle_angle(points)),
+            "landmarks": points,
+            "landmark_scores": point_scores(outputs, self._calibration),
+            "world_landmarks": _world_landmarks(squares, outputs),
             **side_fields(sigmoid(outputs.right_logit)),
-        )
+        }
+        return Located(fields, outputs.presence_logit)
 
 
 def landmark_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:

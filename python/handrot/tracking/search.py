@@ -1,16 +1,19 @@
 """Finds the hands of one frame, with the help of the tracks so far."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from handrot.arrays import join
 from handrot.geometry import side_of, wrap_degrees
 from handrot.hands import Hands
 from handrot.pipeline import Pipeline
 from handrot.pipeline.runner import run_steps
 from handrot.pipeline.suppress import final_scores
 from handrot.tracking.assignment import assign
+from handrot.tracking.carry import carry_boxes
 from handrot.tracking.track import Track
 
 # The refiner learned from proposals, and is unsure of an empty place that a hand has left.
@@ -18,6 +21,9 @@ _FOUND_SCORE = 0.7
 _SAME_PLACE = 0.5  # of a hand's size
 # A hand this close to its expected box was seen as well as from a fresh proposal.
 _EXPECTED_SHIFT, _EXPECTED_TURN = 0.15, 15
+_CLEAR_POINTS, _SLOW_SHIFT = 0.5, 0.25  # a mean landmark score, and hand sizes a frame
+_PRESENT_LOGIT = 3.0  # the landmark network gives about 9 on a hand, and 0 beside one
+_MOST_BENDING = 0.08  # hand sizes; with more, a carried box strays from the refiner's
 
 
 class Sighting(NamedTuple):
@@ -35,13 +41,15 @@ class FrameSearch:
         self._batch = pipeline.runner.load(rgb, "rgb")
 
     def follow(self, tracks: list[Track]) -> list[Sighting]:
-        """Without the proposer: every track's hand, or none unless all are where expected."""
-        expected, hands, is_found = self._refine(tracks)
-        shifts = np.linalg.norm(hands.center - expected[:, :2], axis=1) / side_of(expected)
-        turns = abs(wrap_degrees(hands.angle - expected[:, 4]))
-        is_sure = is_found & (shifts < _EXPECTED_SHIFT) & (turns < _EXPECTED_TURN)
-        is_alone = _same_places(hands.boxes, hands.boxes).sum(1) == 1
-        return self._sightings(tracks, hands) if (is_sure & is_alone).all() else []
+        """Without the proposer: every track's hand, or none unless all are found and apart."""
+        sightings = self._follow_landmarks(tracks) if all(map(self._is_plain, tracks)) else []
+        followed = {sighting.track for sighting in sightings}
+        if rest := [track for track in tracks if track not in followed]:
+            hands = self._follow_boxes(rest)
+            if hands is None or not _are_apart([*hands, *(each.hand for each in sightings)]):
+                return []
+            return sightings + self._sightings(rest, hands)
+        return sightings if _are_apart([each.hand for each in sightings]) else []
 
     def scan(self, tracks: list[Track]) -> tuple[Hands, list[Sighting]]:
         """What `detect` finds, and the same hands with their tracks."""
@@ -52,31 +60,84 @@ class FrameSearch:
 
     def recover(self, lost: list[Track], found: Hands) -> tuple[list[Sighting], list[Track]]:
         """The lost hands that the refiner finds, and the tracks whose place is free but empty."""
-        _, hands, is_found = self._refine(lost)
+        hands, is_found = self._refine(lost, self._expected(lost))
         is_free = ~_same_places(hands.boxes, found.boxes).any(1)
         is_free &= ~np.tril(_same_places(hands.boxes, hands.boxes), -1).any(1)
         again = np.flatnonzero(is_free & is_found)
         sightings = self._sightings([lost[n] for n in again], hands[again])
         return sightings, [lost[n] for n in np.flatnonzero(is_free & ~is_found)]
 
-    def _refine(self, tracks: list[Track]) -> tuple[np.ndarray, Hands, np.ndarray]:
-        """Each track's expected box, the hand there, and whether it counts as found."""
-        expected = np.array([track.expected_box(self._now) for track in tracks])
+    def _expected(self, tracks: list[Track]) -> np.ndarray:
+        return np.array([track.expected_box(self._now) for track in tracks])
+
+    def _is_plain(self, track: Track) -> bool:
+        """Whether its landmarks are likely to be followed, so that a try is not wasted."""
+        scores, box = track.last.landmark_scores, track.last.boxes
+        if scores is None or scores.mean() < _CLEAR_POINTS or track.last.score < self._threshold:
+            return False
+        return math.hypot(*track.travel(self._now)) < _SLOW_SHIFT * side_of(box)
+
+    def _follow_landmarks(self, tracks: list[Track]) -> list[Sighting]:
+        """The hands that the landmark network alone is sure of. They keep their scores."""
+        assert self._pipeline.landmarker
+        expected, last = self._expected(tracks), [track.last for track in tracks]
+        knuckles = np.array([[hand.knuckle_angle] for hand in last])
+        fields, presence_logit = self._pipeline.landmarker.locate(
+            self._batch, join(expected[:, :4], knuckles), _one_image(tracks)
+        )()
+        boxes, bending = carry_boxes(
+            np.array([hand.boxes for hand in last]),
+            np.array([hand.landmarks for hand in last]),
+            fields["landmarks"],
+        )
+        scores = np.array([hand.score for hand in last])
+        hands = Hands(boxes[:, :2], boxes[:, 2:4], boxes[:, 4], scores, **fields)
+        is_sure = (presence_logit > _PRESENT_LOGIT) & (bending < _MOST_BENDING)
+        (sure,) = (is_sure & _is_as_expected(boxes, expected)).nonzero()
+        return [self._sighting(tracks[n], hands[n]) for n in sure.tolist()]
+
+    def _follow_boxes(self, tracks: list[Track]) -> Hands | None:
+        """The refiner's hands, if all settle near their expected boxes within two looks."""
+        expected = self._expected(tracks)
+        hands, is_found = self._refine(tracks, expected)
+        is_settled = is_found & _is_as_expected(hands.boxes, expected)
+        if is_settled.all():
+            return hands
+        if not (is_found & _same_places(hands.boxes, expected).diagonal()).all():
+            return None
+        again, is_found = self._refine(tracks, hands.boxes)
+        return again if (is_found & _is_as_expected(again.boxes, hands.boxes)).all() else None
+
+    def _refine(self, tracks: list[Track], boxes: np.ndarray) -> tuple[Hands, np.ndarray]:
+        """The hand in each track's box, and whether it counts as found."""
         supports = np.array([track.support(self._now) for track in tracks], np.float32)
-        hands = self._pipeline.refiner.one_pass(self._batch, expected, _one_image(tracks))()
+        hands = self._pipeline.refiner.one_pass(self._batch, boxes, _one_image(tracks))()
         scores = final_scores(supports, hands.score)
         is_found = (hands.score >= _FOUND_SCORE) & (scores >= self._threshold)
-        return expected, replace(hands, score=scores), is_found
+        return replace(hands, score=scores), is_found
 
     def _sightings(self, tracks: list[Track], hands: Hands) -> list[Sighting]:
         if tracks and self._pipeline.landmarker:
             hands = self._pipeline.landmarker(self._batch, hands, _one_image(tracks))()
-        pairs = zip(tracks, hands, strict=True)
-        return [Sighting(track, hand, track.support(self._now)) for track, hand in pairs]
+        return list(map(self._sighting, tracks, hands))
+
+    def _sighting(self, track: Track, hand: Hands) -> Sighting:
+        return Sighting(track, hand, track.support(self._now))
 
 
 def _one_image(tracks: list[Track]) -> np.ndarray:
     return np.zeros(len(tracks), np.int64)
+
+
+def _is_as_expected(boxes: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    change = boxes - expected
+    is_near = np.hypot(change[:, 0], change[:, 1]) < _EXPECTED_SHIFT * side_of(expected)
+    return is_near & (abs(wrap_degrees(change[:, 4])) < _EXPECTED_TURN)
+
+
+def _are_apart(hands: list[Hands]) -> bool:
+    boxes = np.array([hand.boxes for hand in hands])
+    return np.count_nonzero(_same_places(boxes, boxes)) == len(boxes)
 
 
 def _same_places(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -47,14 +47,14 @@ class Track:
 
     def expected_box(self, now: float) -> np.ndarray:
         box = self.last.boxes
-        box[:2] += self._travel(now)
+        box[:2] += self.travel(now)
         return box
 
     def values(self, now: float) -> dict[str, Any]:
         """The per-hand fields. A hand that was not seen just now goes on at its last velocity."""
         if now == self.seen_at:
             return self._values
-        travel = self._travel(now)
+        travel = self.travel(now)
         return {
             name: value + travel if FIELDS[name].kind is POINT else value
             for name, value in self._values.items()
@@ -99,7 +99,7 @@ class Track:
         turn = abs(wrap_degrees(float(new["angle"] - old["angle"])))
         return shift > _OUTLIER_SHIFT or turn > _OUTLIER_DEGREES
 
-    def _travel(self, now: float) -> np.ndarray:
+    def travel(self, now: float) -> np.ndarray:
         return self._velocity * min(now - self.seen_at, _COASTING_SECONDS)
 
 

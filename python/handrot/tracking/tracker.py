@@ -52,7 +52,7 @@ class Tracker:
         self._detector, self._smoothing, self._fps = detector, float(smoothing), float(fps)
         self._tracks: list[Track] = []
         self._identities = count(1)
-        self._frame = 0
+        self._frame = self._next_scan = 0
         self._shape: tuple[int, ...] = ()
         self._seconds: float | None = None
         self._now = 0.0
@@ -93,13 +93,14 @@ class Tracker:
         """The hands that are found, and the tracks whose hand has just gone missing."""
         detector, pipeline = self._detector, self._detector.pipeline()
         recent = [track for track in tracks if self._away(track) < _SEARCHED_SECONDS]
-        is_due = not self._smoothing or self._frame % detector.search.preset.frames_a_scan == 0
+        is_due = not self._smoothing or self._frame >= self._next_scan
         may_follow = not is_due and recent and all(track.seen_at == before for track in recent)
         with pipeline.runner.running():
             search = FrameSearch(pipeline, detector.threshold, rgb, self._now)
             if may_follow and (sightings := search.follow(recent)):
                 return sightings, []
             found, sightings = search.scan(tracks)
+            self._next_scan = self._frame + detector.search.preset.frames_a_scan
             self._nothing, matched = found[:0], {sighting.track for sighting in sightings}
             lost = [track for track in recent if track not in matched and track.sightings > 1]
             recovered, missing = search.recover(lost, found) if lost else ([], [])
