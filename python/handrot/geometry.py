@@ -40,6 +40,11 @@ def rotate(offsets: Array, direction: Array) -> Array:
     return join(x * cos - y * sin, x * sin + y * cos)
 
 
+def as_complex(points: np.ndarray) -> np.ndarray:
+    """(..., 2) points as x + iy. A product then turns and scales them in one step."""
+    return np.ascontiguousarray(points, np.float32).view(np.complex64)[..., 0]
+
+
 def side_of(boxes: Array) -> Array:
     """sqrt(w h): the size of a hand as one number."""
     return library_of(boxes).sqrt(boxes[..., 2] * boxes[..., 3])

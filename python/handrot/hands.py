@@ -134,6 +134,12 @@ class Hands:
         changed: dict[str, Any] = {name: change(name, v) for name, v in self.per_hand().items()}
         return Hands(**changed, **self._of_picture())
 
+    def _replace(self, **changes: Any) -> "Hands":
+        """`dataclasses.replace` for values of the right shapes, in a tenth of the time."""
+        hands = object.__new__(Hands)
+        hands.__dict__.update(self.__dict__, **changes)
+        return hands
+
     def _of_picture(self) -> dict[str, Any]:
         return {"frame": self.frame, "seconds": self.seconds, "image_size": self.image_size}
 
@@ -151,8 +157,8 @@ class Hands:
         """(N,) the chance that each is a right hand, from `side` and `side_score`."""
         if self.side is None:
             return None
-        sure = np.nan_to_num(1 if self.side_score is None else self.side_score, nan=1)
-        return np.select([self.side == "right", self.side == "left"], [sure, 1 - sure], np.nan)
+        sure = np.fmin(1.0 if self.side_score is None else self.side_score, 1)  # NaN becomes 1
+        return np.where(self.side == "right", sure, np.where(self.side == "left", 1 - sure, np.nan))
 
     @property
     def corners(self) -> np.ndarray:
@@ -174,10 +180,14 @@ class Hands:
         )
 
     def __len__(self) -> int:
-        return np.size(self.score)
+        return self.score.size
 
     def __getitem__(self, index: Any) -> "Hands":
-        return self._rows()._mapped(lambda _, values: values[index])
+        selected = {name: values[index] for name, values in self._rows().per_hand().items()}
+        hands = self._replace(**selected)
+        if isinstance(index, tuple) or hands.score.ndim > 1:
+            hands.__post_init__()
+        return hands
 
     def __iter__(self) -> Iterator["Hands"]:
         return (self[index] for index in range(len(self)))

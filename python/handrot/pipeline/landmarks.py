@@ -1,6 +1,5 @@
 """The landmark step: 21 points, their scores, the side and the world landmarks of each hand."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from handrot import skeleton
 from handrot.arrays import Array, constant_like, join, sigmoid
-from handrot.geometry import direction_of, rotate, wrap_degrees
+from handrot.geometry import as_complex, direction_of, rotate, wrap_degrees
 from handrot.hands import Hands, side_fields
 from handrot.networks import LandmarkArchitecture, LandmarkFile
 from handrot.networks.engine import Engine
@@ -52,7 +51,7 @@ class Landmarker:
     def __call__(self, batch: Batch, hands: Hands, owners: np.ndarray) -> Pending[Hands]:
         """The same hands with their landmarks, which also set `knuckle_angle`."""
         boxes = join(hands.center, hands.size, hands.knuckle_angle[:, None])
-        return then(self.locate(batch, boxes, owners), lambda found: replace(hands, **found.fields))
+        return then(self.locate(batch, boxes, owners), lambda found: hands._replace(**found.fields))
 
     def locate(self, batch: Batch, boxes: np.ndarray, owners: np.ndarray) -> Pending[Located]:
         """What lies in (N, 5) boxes that are turned by their knuckle angle."""
@@ -98,10 +97,17 @@ def points_in_image(squares: Array, outputs: LandmarkOutputs) -> Array:
 
 def _world_landmarks(squares: np.ndarray, outputs: LandmarkOutputs) -> np.ndarray:
     """x and y are averaged with the heat maps' points, which are sharper but have no scale."""
-    points, world = (each - each.mean(1, keepdims=True) for each in (outputs.points, outputs.world))
-    scale = (points * world[..., :2]).sum((1, 2)) / np.square(points).sum((1, 2)).clip(1e-12)
-    flat = (world[..., :2] + points * scale[:, None, None]) / 2
-    return join(rotate(flat, direction_of(squares[:, 4:])), world[..., 2:]) * np.float32(WORLD_UNIT)
+    points, world = _centred(outputs.points), _centred(outputs.world)
+    flat, world_flat = as_complex(points), as_complex(world[..., :2])
+    agreement, spread = ((each * flat.conj()).real.sum(1) for each in (world_flat, flat))
+    turn = np.exp(1j * np.deg2rad(squares[:, 4:]))
+    mean = (world_flat + flat * (agreement / (spread + 1e-12))[:, None]) * (turn / 2)
+    world[..., 0], world[..., 1] = mean.real, mean.imag
+    return world * np.float32(WORLD_UNIT)
+
+
+def _centred(points: np.ndarray) -> np.ndarray:
+    return points - points.sum(1, keepdims=True) / skeleton.LANDMARKS
 
 
 def point_scores(outputs: LandmarkOutputs, calibration: Array) -> Array:

@@ -1,6 +1,5 @@
 """The final score, the threshold, and the removal of second boxes on one hand."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +25,9 @@ class Found(NamedTuple):
 
     def by_image(self, sizes: list[tuple[int, int]]) -> list[Hands]:
         if len(sizes) == 1:
-            return [replace(self.hands, image_size=sizes[0])]
+            return [self.hands._replace(image_size=sizes[0])]
         owners = self.proposals.owners
-        return [replace(self.hands[owners == n], image_size=size) for n, size in enumerate(sizes)]
+        return [self.hands[owners == n]._replace(image_size=size) for n, size in enumerate(sizes)]
 
 
 def final_scores(proposer_scores: Array, refiner_scores: Array | float) -> Array:
@@ -45,7 +44,7 @@ def suppress(threshold: float, proposals: Proposals, refined: Hands) -> Found:
     scores = final_scores(proposals.scores, refined.score)
     bounds, ranks, owners = map(torch.from_numpy, (refined.xyxy, scores, proposals.owners))
     kept = ops.batched_nms(bounds, ranks, owners, FINAL_OVERLAP).numpy()
-    return Found(replace(refined, score=scores), proposals).take(kept[scores[kept] >= threshold])
+    return Found(refined._replace(score=scores), proposals).take(kept[scores[kept] >= threshold])
 
 
 def merge_same_landmarks(found: Found) -> Found:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from handrot.geometry import side_of
+from handrot.geometry import as_complex, side_of
 from handrot.hands import Hands
 from handrot.tracking.track import Track
 
@@ -36,15 +36,16 @@ def _costs(tracks: Sequence[Track], hands: Hands, now: float) -> np.ndarray:
     away = np.array([[now - track.seen_at] for track in tracks])
     spread = np.minimum(1 + away / _DOUBLING_SECONDS, _WIDEST_SPREAD)
     old, new = side_of(expected), side_of(hands.boxes)
-    last, size = np.array([track.last.center for track in tracks])[:, None], np.maximum(old, new)
+    last, centers = np.array([track.last.center for track in tracks]), as_complex(hands.center)
+    size = np.maximum(old, new)
     costs = np.minimum(
-        np.linalg.norm(expected[..., :2] - hands.center, axis=2) / size,
-        np.linalg.norm(last - hands.center, axis=2) / size + _STOPPING_COST,
+        abs(as_complex(expected[..., :2]) - centers) / size,
+        abs(as_complex(last)[:, None] - centers) / size + _STOPPING_COST,
     )
     costs += _TURN_COST * (1 - np.cos(np.radians(expected[..., 4] - hands.angle)))
     if hands.landmarks is not None:
         shapes = _shapes(np.array([track.last.landmarks for track in tracks]))[:, None]
-        costs += _SHAPE_COST * np.linalg.norm(shapes - _shapes(hands.landmarks), axis=3).mean(2)
+        costs += _SHAPE_COST * abs(shapes - _shapes(hands.landmarks)).mean(2)
     costs = costs / spread + _SIZE_COST * abs(np.log(new / old))
     if hands.right is not None:
         leanings = np.tanh(np.array([[track.side_logit / 2] for track in tracks]))
@@ -54,5 +55,6 @@ def _costs(tracks: Sequence[Track], hands: Hands, now: float) -> np.ndarray:
 
 def _shapes(landmarks: np.ndarray) -> np.ndarray:
     """The points about their centre, in hand lengths."""
-    lengths = np.ptp(landmarks, axis=1).max(1).clip(1e-6)
-    return (landmarks - landmarks.mean(1, keepdims=True)) / lengths[:, None, None]
+    lengths = (landmarks.max(1) - landmarks.min(1)).max(1) + 1e-6
+    points = as_complex(landmarks)
+    return (points - points.mean(1, keepdims=True)) / lengths[:, None]

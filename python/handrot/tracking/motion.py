@@ -9,11 +9,11 @@ import torch
 
 from handrot import ops
 from handrot.images import as_tensor
-from handrot.networks.landmarks import patch_boxes
 
 _SIZE = 32
 _CELLS = 3  # along each side; flow is measured in each, so that one finger's motion counts
-_PIXELS_A_HAND = _SIZE / 1.5
+_CONTEXT = 1.5  # a thumbnail's side over the box's longer side
+_PIXELS_A_HAND = _SIZE / _CONTEXT
 _LEAST_SIGNAL_TO_NOISE = 12.0  # an F statistic; noise alone gives about 1
 _LEAST_CORRELATION = 0.75
 _MOST_NOISE = 20.0  # grey levels; more is no longer the same view
@@ -32,8 +32,11 @@ _AREAS = _WEIGHTS.sum(0)
 
 def thumbnails(rgb: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Small grey views of (N, 5) boxes, with room for the fingertips."""
-    patches = ops.upright_patches(as_tensor(rgb), torch.from_numpy(patch_boxes(boxes)), _SIZE)
-    return patches.numpy().sum(1, dtype=np.float32) / 3
+    squares = boxes.copy()
+    squares[:, 2:4] = _CONTEXT * boxes[:, 2:4].max(1, keepdims=True)
+    patches = ops.upright_patches(as_tensor(rgb), torch.from_numpy(squares), _SIZE)
+    colours = patches.numpy().astype(np.float32)
+    return (colours[:, 0] + colours[:, 1] + colours[:, 2]) / 3
 
 
 def motion_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -47,8 +50,8 @@ def motion_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
         (both[:, 1:-1, 2:] - both[:, 1:-1, :-2]) / 4,
         (both[:, 2:, 1:-1] - both[:, :-2, 1:-1]) / 4,
     )
-    change -= change.mean((1, 2), keepdims=True)
-    products = np.stack([x * x, y * y, x * y, x * change, y * change, change * change])
+    change = change - change.sum((1, 2), keepdims=True) / len(_WEIGHTS)
+    products = np.array([x * x, y * y, x * y, x * change, y * change, change * change])
     xx, yy, xy, xt, yt, total = products.reshape(6, len(both), -1) @ _WEIGHTS
     xx, yy = xx + _AREAS, yy + _AREAS  # a flat cell has no flow
     determinant = xx * yy - xy * xy

@@ -1,13 +1,12 @@
 """Finds the hands of one frame, with the help of the tracks so far."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from handrot.arrays import join
-from handrot.geometry import side_of, wrap_degrees
+from handrot.geometry import as_complex, side_of, wrap_degrees
 from handrot.hands import Hands
 from handrot.pipeline import Pipeline
 from handrot.pipeline.runner import run_steps
@@ -72,10 +71,13 @@ class FrameSearch:
 
     def _is_plain(self, track: Track) -> bool:
         """Whether its landmarks are likely to be followed, so that a try is not wasted."""
-        scores, box = track.last.landmark_scores, track.last.boxes
-        if scores is None or scores.mean() < _CLEAR_POINTS or track.last.score < self._threshold:
-            return False
-        return math.hypot(*track.travel(self._now)) < _SLOW_SHIFT * side_of(box)
+        scores = track.last.landmark_scores
+        return (
+            scores is not None
+            and scores.sum() > _CLEAR_POINTS * scores.size
+            and bool(track.last.score >= self._threshold)
+            and math.hypot(*track.travel(self._now).tolist()) < _SLOW_SHIFT * side_of(track.box)
+        )
 
     def _follow_landmarks(self, tracks: list[Track]) -> list[Sighting]:
         """The hands that the landmark network alone is sure of. They keep their scores."""
@@ -86,12 +88,14 @@ class FrameSearch:
             self._batch, join(expected[:, :4], knuckles), _one_image(tracks)
         )()
         boxes, bending = carry_boxes(
-            np.array([hand.boxes for hand in last]),
+            np.array([track.box for track in tracks]),
             np.array([hand.landmarks for hand in last]),
             fields["landmarks"],
         )
         scores = np.array([hand.score for hand in last])
-        hands = Hands(boxes[:, :2], boxes[:, 2:4], boxes[:, 4], scores, **fields)
+        hands = last[0]._replace(
+            center=boxes[:, :2], size=boxes[:, 2:4], angle=boxes[:, 4], score=scores, **fields
+        )
         is_sure = (presence_logit > _PRESENT_LOGIT) & (bending < _MOST_BENDING)
         (sure,) = (is_sure & _is_as_expected(boxes, expected)).nonzero()
         return [self._sighting(tracks[n], hands[n]) for n in sure.tolist()]
@@ -114,7 +118,7 @@ class FrameSearch:
         hands = self._pipeline.refiner.one_pass(self._batch, boxes, _one_image(tracks))()
         scores = final_scores(supports, hands.score)
         is_found = (hands.score >= _FOUND_SCORE) & (scores >= self._threshold)
-        return replace(hands, score=scores), is_found
+        return hands._replace(score=scores), is_found
 
     def _sightings(self, tracks: list[Track], hands: Hands) -> list[Sighting]:
         if tracks and self._pipeline.landmarker:
@@ -136,10 +140,12 @@ def _is_as_expected(boxes: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 
 def _are_apart(hands: list[Hands]) -> bool:
+    if len(hands) == 1:
+        return True
     boxes = np.array([hand.boxes for hand in hands])
     return np.count_nonzero(_same_places(boxes, boxes)) == len(boxes)
 
 
 def _same_places(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    gaps = np.linalg.norm(boxes[:, None, :2] - others[:, :2], axis=2)
+    gaps = abs(as_complex(boxes[:, None, :2] - others[:, :2]))
     return gaps < _SAME_PLACE * np.maximum(side_of(boxes)[:, None], side_of(others))

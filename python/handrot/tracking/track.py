@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from handrot.fields import POINT
-from handrot.geometry import wrap_degrees
+from handrot.geometry import as_complex, wrap_degrees
 from handrot.hands import FIELDS, Hands
 from handrot.tracking.cuts import View
 
 _SMOOTHED = [name for name, field in FIELDS.items() if field.kind.smoothed]
 _NOISE = 0.004  # hand lengths; about the most that the filter lags by, at a smoothing of 1
 _STILL_SECONDS = 1.0  # the span over which a still hand is averaged, at a smoothing of 1
+_LEAST_WEIGHT = 0.02  # of the past, below which blending it in is not worth the time
 _OUTLIER_DEGREES, _OUTLIER_SHIFT = 40, 0.2
 _VELOCITY_SECONDS, _COASTING_SECONDS = 0.1, 0.4
 _SIDE_SECONDS, _SURE_SIDE_LOGIT, _SIDE_CHANGE_LOGIT = 2.0, 4.0, 0.7
@@ -24,6 +25,8 @@ class Track:
 
     def __init__(self, identity: int, hand: Hands, support: float, view: View, now: float) -> None:
         self.identity, self.last, self.view, self.seen_at = identity, hand, view, now
+        self.box = hand.boxes
+        """Of `last`, as it was seen and not smoothed."""
         self.thumbnail_box: np.ndarray
         self.thumbnail: np.ndarray
         """The pixels of the box in which the hand last moved. The tracker sets both."""
@@ -46,7 +49,7 @@ class Track:
         return self._support * 0.5 ** ((now - self._supported_at) / _SUPPORT_HALF_LIFE)
 
     def expected_box(self, now: float) -> np.ndarray:
-        box = self.last.boxes
+        box = self.box.copy()
         box[:2] += self.travel(now)
         return box
 
@@ -73,13 +76,16 @@ class Track:
         self.side_logit += share * (_side_logit(hand) - self.side_logit)
         if self._side_sign * self.side_logit < -_SIDE_CHANGE_LOGIT:
             self._side_sign *= -1
-        self.last, self.view, self.seen_at = hand, view, now
+        self.last, self.box, self.view, self.seen_at = hand, hand.boxes, view, now
         self._support, self._supported_at = support, now
 
     def _filter(self, hand: Hands, elapsed: float, motion: float, smoothing: float) -> None:
         drift = (motion / _NOISE) ** 2 + (elapsed / _STILL_SECONDS) ** 2
         weight = 1 / (1 / self._weight + drift / smoothing**2) if smoothing else 0
         new = hand.per_hand()
+        if weight < _LEAST_WEIGHT:
+            self._values, self._weight = new, 1
+            return
         # The mean of two readings of an ambiguous hand is neither, so they are put to a vote.
         is_outlier = self._is_outlier(new)
         if is_outlier and weight > 1.5:
@@ -95,7 +101,8 @@ class Track:
 
     def _is_outlier(self, new: dict[str, Any]) -> bool:
         old, points = self._values, "landmarks" if "landmarks" in new else "center"
-        shift = np.linalg.norm(new[points] - old[points], axis=-1).mean() / new["size"].max()
+        gaps = abs(as_complex(new[points] - old[points]))
+        shift = gaps.sum() / (gaps.size * max(new["size"].tolist()))
         turn = abs(wrap_degrees(float(new["angle"] - old["angle"])))
         return shift > _OUTLIER_SHIFT or turn > _OUTLIER_DEGREES
 

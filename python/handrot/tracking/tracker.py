@@ -116,25 +116,26 @@ class Tracker:
 
     def _observe(self, rgb: np.ndarray, view: View, sightings: list[Sighting]) -> list[Track]:
         """Updates or starts each sighting's track."""
+        if not sightings:
+            return []
         known = [sighting.track for sighting in sightings if sighting.track]
+        boxes = [sighting.hand.boxes for sighting in sightings]
+        pixels = thumbnails(rgb, np.array(boxes + [track.thumbnail_box for track in known]))
         motions: dict[Track, float] = {}
         if known:
-            before = np.array([track.thumbnail for track in known])
-            after = thumbnails(rgb, np.array([track.thumbnail_box for track in known]))
+            before, after = np.array([track.thumbnail for track in known]), pixels[len(boxes) :]
             motions = dict(zip(known, motion_between(before, after).tolist(), strict=True))
         seen = []
-        for track, hand, support in sightings:
+        for (track, hand, support), thumbnail in zip(sightings, pixels, strict=False):
             if track:
                 track.observe(hand, support, view, self._now, motions[track], self._smoothing)
             else:
                 track = Track(next(self._identities), hand, support, view, self._now)
                 self._tracks.append(track)
+            # A still hand keeps its thumbnail, so that slow motion adds up until it shows.
+            if motions.get(track) != 0:
+                track.thumbnail_box, track.thumbnail = track.box, thumbnail
             seen.append(track)
-        # A still hand keeps its thumbnail, so that slow motion adds up until it shows.
-        if moved := [track for track in seen if motions.get(track) != 0]:
-            boxes = np.array([track.last.boxes for track in moved])
-            for track, box, thumbnail in zip(moved, boxes, thumbnails(rgb, boxes), strict=True):
-                track.thumbnail_box, track.thumbnail = box, thumbnail
         return seen
 
     def _report(self, tracks: list[Track], seconds: float | None) -> Hands:
@@ -147,7 +148,7 @@ class Tracker:
         }
         if "side" in columns:
             columns |= side_fields(sigmoid(np.array([track.steady_side_logit for track in tracks])))
-        return Hands(
+        return self._nothing._replace(
             **columns,
             track_id=np.array([track.identity for track in tracks], np.int64),
             seen=np.array([track.seen_at == self._now for track in tracks], bool),
