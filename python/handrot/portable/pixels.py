@@ -1,5 +1,7 @@
 """Canvases and patches of an (H, W, 3) uint8 image, which stays in bytes until it is small."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -8,9 +10,9 @@ from handrot.networks.layers import GREY, GREY_BYTE
 from handrot.ops.onnx_forms import node, sample_patches
 from handrot.pipeline.canvas import oversampling, padded_length
 
-# Shrinking until a patch pixel is this many pixels wide, and then taking one sample, blurs about
-# as much as `upright_patches`. ONNX Runtime takes three times as long for that op's own samples.
-_WIDEST_STEP = 1.5
+# Up to this many pixels to a patch pixel, `upright_patches` takes at most 2x2 samples, and
+# `cut_patch` takes the same ones. More would be slow, so the image is shrunk to this step first.
+_WIDEST_STEP = 2.35
 
 
 def size_of(image: Tensor) -> Tensor:
@@ -29,30 +31,31 @@ def scaled_canvas(image: Tensor, scale: Tensor) -> Tensor:
 
 
 def cut_patch(image: Tensor, square: Tensor, size: int) -> Tensor:
-    """The patch of a (1, 5) square. Only the part of the image around it is read."""
+    """The patch of a (1, 5) square. Its time and memory do not grow with the square."""
     bounds, extent = envelope(square)[0], size_of(image).flip(0)
-    low = (bounds[:2] - 1).floor().minimum(extent - 1).clamp(min=0)
-    high = (bounds[2:] + 1).ceil().minimum(extent).maximum(low + 1)
-    inputs = image[None], low.long(), high.long(), torch.tensor([2, 1])
-    part, whole = node("Slice", inputs, torch.uint8, (1, None, None, 3)), (high - low).flip(0)
+    step = square[0, 2] / size
+    stride = (step / (2 * _WIDEST_STEP)).ceil().clamp(min=1).expand(2)
+    low = (bounds[:2] - stride).floor().minimum(extent - 1).clamp(min=0)
+    high = (bounds[2:] + stride).ceil().minimum(extent).maximum(low + 1)
+    inputs = image[None], low.long(), high.long(), torch.tensor([2, 1]), stride.long()
+    part = node("Slice", inputs, torch.uint8, (1, None, None, 3))
 
-    scale = (_WIDEST_STEP * size / square[0, 2]).clamp(max=1)
-    shrunk = _scaled(whole, scale)
-    planes = _resized(part, whole.minimum(4 * shrunk), "nearest").permute(0, 3, 1, 2).float()
-    for sides in (shrunk * oversampling(scale).float().clamp(max=2), shrunk):
-        planes = _resized(planes, sides)
+    counts = ((high - low) / stride).ceil()
+    shrunk = _scaled(counts, (_WIDEST_STEP * stride / step).clamp(max=1))
+    planes = _resized(part, shrunk.flip(0)).permute(0, 3, 1, 2).float()[0]
 
-    moved = torch.cat([square[:, :2] - low, square[:, 2:]], 1)
-    return sample_patches(planes[0], high - low, moved, size, GREY * 255, (1, 1)).add(0.5).byte()
+    origin = low + (1 - stride) / 2
+    moved = torch.cat([square[:, :2] - origin, square[:, 2:]], 1)
+    samples = [cast(int, (1 + (step > 1)).item())] * 2
+    return sample_patches(planes, counts * stride, moved, size, GREY * 255, samples).add(0.5).byte()
 
 
 def _scaled(size: Tensor, scale: Tensor) -> Tensor:
     return (size * scale).round().clamp(min=1)
 
 
-def _resized(images: Tensor, sides: Tensor, mode: str = "linear") -> Tensor:
-    """(1, H, W, 3) bytes or (1, 3, H, W) floats. Resizing to the same size is only a copy."""
-    before, after = ([1], [3]) if images.dtype is torch.uint8 else ([1, 3], [])
-    lengths = torch.cat([sides.new_tensor(before), sides, sides.new_tensor(after)]).long()
-    shape = *before, None, None, *after
-    return node("Resize", (images, None, None, lengths), images.dtype, shape, mode=mode)
+def _resized(image: Tensor, sides: Tensor) -> Tensor:
+    """Of (1, H, W, 3) bytes. Resizing to the same size is only a copy."""
+    lengths = torch.cat([sides.new_tensor([1]), sides, sides.new_tensor([3])]).long()
+    inputs = image, None, None, lengths
+    return node("Resize", inputs, torch.uint8, (1, None, None, 3), mode="linear")
