@@ -52,7 +52,7 @@ async function load() {
   tell("loading", "Loading the model…", "This takes a moment the first time.");
   const response = await fetch(MODEL);
   if (!response.ok) {
-    const command = `handrot onnx --model fast --output ${MODEL}`;
+    const command = `handrot onnx --model fast --web --output ${MODEL}`;
     throw new Error(`${MODEL} is missing. Write it in this page's folder with\n${command}`);
   }
   const model = await response.arrayBuffer();

@@ -24,8 +24,8 @@ DROP = """bytes => {
 
 
 @pytest.fixture(scope="module")
-def address(fast_file, tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("site"), fast_file) as address:
+def address(web_file, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("site"), web_file) as address:
         yield address
 
 
@@ -104,8 +104,8 @@ def test_without_a_camera(address, cameras, permissions, title):
 
 
 @pytest.mark.parametrize("advice", ["handrot onnx", "npm install"])
-def test_says_what_is_missing(tmp_path, fast_file, advice):
-    with serving(tmp_path, fast_file) as address, browsing() as tab:
+def test_says_what_is_missing(tmp_path, web_file, advice):
+    with serving(tmp_path, web_file) as address, browsing() as tab:
         (tmp_path / ("hands.onnx" if advice == "handrot onnx" else "node_modules")).unlink()
         tab.goto(address)
         wait_for(tab, "trouble")

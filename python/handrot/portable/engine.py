@@ -13,16 +13,18 @@ from handrot.networks.layers import fold_red_blue
 from handrot.networks.onnx_engine import OnnxEngine
 from handrot.networks.proposer import STRIDES
 from handrot.portable.linking import DOMAIN, Linker
+from handrot.portable.web import with_float_depthwise
 
 
 class EmbeddedEngine:
     """An `Engine` for traced code, whose calls become the graphs that the CPU engine runs."""
 
-    def __init__(self, file: ModelFile, linker: Linker) -> None:
+    def __init__(self, file: ModelFile, linker: Linker, web: bool = False) -> None:
         self._folds_red_blue, self._real = file.folds_red_blue, OnnxEngine(file, threads=1)
         for name, serialised in file.graphs.items():
             graph = onnx.load_from_string(serialised).graph
-            nodes = [standard for node in graph.node for standard in _in_standard_operators(node)]
+            nodes = with_float_depthwise(graph) if web else graph.node
+            nodes = [standard for node in nodes for standard in _in_standard_operators(node)]
             linker.add(
                 name, helper.make_graph(nodes, name, graph.input, graph.output, graph.initializer)
             )

@@ -102,9 +102,9 @@ class Linker:
         linked = onnx_ir.from_proto(inline_local_functions(model))
         for tidy in (
             passes.ClearMetadataAndDocStringPass(),  # tracebacks, with the user's paths
+            passes.RemoveUnusedNodesPass(),  # first, as it leaves a loop's unused initializers
             passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
             passes.DeduplicateHashedInitializersPass(),
-            passes.RemoveUnusedNodesPass(),
             passes.RemoveUnusedOpsetsPass(),
         ):
             tidy(linked)

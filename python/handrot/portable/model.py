@@ -41,21 +41,24 @@ _OUTPUT_SHAPES = {
 _MERGING_ROUNDS = 3
 
 
-def export_onnx(detector: Detector, float32: bool = False) -> bytes:
+def export_onnx(detector: Detector, float32: bool = False, web: bool = False) -> bytes:
     """A model that finds what `detector.detect` finds.
 
     Its networks are the 8-bit ones of the model files. With `float32`, or for a file that has
-    none, they are unquantised.
+    none, they are unquantised. `web` gives the 8-bit networks' results in a form that is faster in
+    WebAssembly, and slower elsewhere.
     """
     if detector.search.proposals != "learned":
         raise ValueError(
             f"only the learned proposer can be exported, and not {detector.search.proposals}"
         )
+    if float32 and web:
+        raise ValueError("the form for the web has 8-bit networks, so it cannot be float32")
     linker, pipeline, search = Linker(), detector.pipeline(), detector.search
 
     def engine_of(file: ModelFile) -> Engine:
         if file.graphs and not float32:
-            return EmbeddedEngine(file, linker)
+            return EmbeddedEngine(file, linker, web)
         return TorchEngine(load_network(file).requires_grad_(False))
 
     engine, landmark_file = engine_of(pipeline.file), pipeline.landmark_file
