@@ -15,12 +15,16 @@ from pathlib import Path
 import numpy as np
 
 import handrot
+from handrot._opencv import cv2
 from handrot.images import write_image
 from handrot.video import VideoReader
 from web_page import browsing, fake_camera, serving
 
 PROGRAM = Path(__file__).parent / "peers" / "first_hands.py"
-COLUMNS = "first hands (s) | its CPU time | hands a frame | a frame (ms) | its CPU time | peak MB"
+COLUMNS = (
+    "first hands (s) | its CPU time | hands a picture | a picture (ms) | its CPU time"
+    " | peak MB at the first hands | at the end"
+)
 
 
 def frames_with_two_hands(videos):
@@ -36,6 +40,20 @@ def measure(python, folder, model):
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as program:
         first_cpu = float(program.stdout.readline())
         return time.perf_counter() - start, first_cpu, *json.loads(program.stdout.readline())
+
+
+def report(title, pictures, suffix, pythons, rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        write = np.save if suffix == ".npy" else write_image
+        for index, picture in enumerate(pictures):
+            write(Path(folder, f"{index:04}{suffix}"), picture)
+        figures = [
+            [measure(python, folder, model) for model, python in pythons.items()]
+            for _ in range(rounds)
+        ]
+    print(f"{len(pictures)} {title} | {COLUMNS}")
+    for model, medians in zip(pythons, np.median(figures, 0), strict=True):
+        print(Path(model).name, *(f"{value:.3g}" for value in medians), sep=" | ", flush=True)
 
 
 def web_page_speed(folder, model, frames, seconds=15):
@@ -61,30 +79,25 @@ def web_page_speed(folder, model, frames, seconds=15):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", type=Path, help="a folder of .mkv clips")
-    parser.add_argument("models", nargs="+", help="files that `handrot onnx` wrote")
+    parser.add_argument("models", nargs="*", help="files that `handrot onnx` wrote")
     parser.add_argument("--python", default=sys.executable, help="has onnxruntime and pillow")
     parser.add_argument("--mediapipe", metavar="PYTHON", help="has mediapipe 0.10.21")
     parser.add_argument("--rounds", type=int, default=5, help="the median round is reported")
-    parser.add_argument("--web", action="store_true", help="run the first model in Chromium too")
+    parser.add_argument("--web", nargs="*", default=[], help="files to run in Chromium")
     args = parser.parse_args()
 
     frames = frames_with_two_hands(args.videos)
     pythons = dict.fromkeys(args.models, args.python)
     if args.mediapipe:
         pythons["mediapipe"] = args.mediapipe
-    with tempfile.TemporaryDirectory() as folder:
-        for index, frame in enumerate(frames[::4]):
-            write_image(Path(folder, f"{index:04}.jpg"), frame)
-        rounds = [
-            [measure(python, folder, model) for model, python in pythons.items()]
-            for _ in range(args.rounds)
-        ]
-    print(f"{len(frames[::4])} frames | {COLUMNS}")
-    for model, figures in zip(pythons, np.median(rounds, 0), strict=True):
-        print(Path(model).name, *(f"{value:.3g}" for value in figures), sep=" | ")
-    if args.web:
+    if pythons:
+        photos = [cv2.resize(frame, (4000, 3000)) for frame in frames[:: len(frames) // 3 + 1]]
+        report("frames", frames[::4], ".jpg", pythons, args.rounds)
+        report("JPEGs of 12 megapixels", photos, ".jpg", pythons, 1)
+        report("arrays of 12 megapixels", photos, ".npy", pythons, 1)
+    for model in args.web:
         with tempfile.TemporaryDirectory() as folder:
-            print("web page:", web_page_speed(Path(folder), args.models[0], frames))
+            print(f"{Path(model).name} in the page:", web_page_speed(Path(folder), model, frames))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 
 def counter_of_hands(model):
@@ -28,18 +28,26 @@ def counter_of_hands(model):
 
 
 def read(path):
-    return np.asarray(Image.open(path).convert("RGB"))
+    if path.suffix == ".npy":
+        return np.load(path)
+    return np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
 
 
-paths, count_hands = sorted(Path(sys.argv[1]).iterdir()), counter_of_hands(sys.argv[2])
-count_hands(read(paths[0]))
+def peak_megabytes():
+    """getrusage would count the parent's memory too."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+paths = sorted(Path(sys.argv[1]).iterdir())
+rgb = read(paths[0])
+count_hands = counter_of_hands(sys.argv[2])
+count_hands(rgb)
 print(time.process_time(), flush=True)
 
-totals = np.zeros(3)
+totals, first_peak = np.zeros(3), peak_megabytes()
 for path in paths:
+    del rgb
     rgb, start, start_cpu = read(path), time.perf_counter(), time.process_time()
     hands = count_hands(rgb)
     totals += hands, 1e3 * (time.perf_counter() - start), 1e3 * (time.process_time() - start_cpu)
-# getrusage would count the parent's memory too.
-peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-print(json.dumps([*totals / len(paths), peak]))
+print(json.dumps([*totals / len(paths), first_peak, peak_megabytes()]))
