@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
+if(CMAKE_HOST_WIN32)
+  include(cmake/zig.cmake)
+endif()
 project(handrot LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)

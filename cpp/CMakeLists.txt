@@ -15,9 +15,6 @@ set(HANDROT_SANITIZE "" CACHE STRING "Sanitizers for the CPU module, such as add
 
 # Kernels fuse multiplies and adds only where they say so: NMS and HOG round as their references do.
 set(options -ffp-contract=off -fno-math-errno  -Wall -Wextra -Wno-psabi)
-if(MSVC)
-  list(TRANSFORM options PREPEND /clang:)
-endif()
 
 # Link-time optimisation (one of the "extras") would mix the instruction sets.
 pybind11_add_module(_cpu NO_EXTRAS bindings.cpp isa.cpp threads.cpp)

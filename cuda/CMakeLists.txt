@@ -6,6 +6,13 @@ if(NOT wanted)
   return()
 endif()
 
+if(WIN32)
+  if(NOT wanted STREQUAL "AUTO")
+    message(FATAL_ERROR "The CUDA kernels cannot be built on Windows, where nvcc needs MSVC")
+  endif()
+  return()
+endif()
+
 if(wanted STREQUAL "AUTO")
   include(CheckLanguage)
   check_language(CUDA)

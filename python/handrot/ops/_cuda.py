@@ -22,7 +22,7 @@ def load_kernels() -> Any:
     except ModuleNotFoundError:
         problems.append(
             "this handrot was built without its CUDA kernels (install the Linux x86-64 wheel, or"
-            " build from source with nvcc on the PATH)"
+            " build from source on Linux with nvcc on the PATH)"
         )
     else:
         driver, needed = kernels.driver_version() // 1000, kernels.toolkit_version // 1000
