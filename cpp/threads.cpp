@@ -6,7 +6,9 @@
 #include <future>
 #include <vector>
 
-#ifndef _WIN32
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <dlfcn.h>
 #include <pthread.h>
 #endif
@@ -16,16 +18,43 @@ namespace {
 
 using OpenMpParallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
 
+// Sharing the workers that torch has loaded keeps two pools from spinning against each other.
 #ifdef _WIN32
 constexpr bool is_forked_child = false;
-OpenMpParallel find_openmp() { return nullptr; }
+
+template <class Function>
+Function* from_intel_openmp(const char* name) {
+  const HMODULE library = GetModuleHandleA("libiomp5md.dll");
+  return library ? reinterpret_cast<Function*>((void*)GetProcAddress(library, name)) : nullptr;
+}
+
+// torch for Windows has Intel's runtime, which lacks GCC's entry point there.
+void intel_parallel(void (*work)(void*), void* argument, unsigned threads, unsigned) {
+  struct Location {
+    int32_t fields[4];
+    const char* source;
+  };
+  using Outlined = void (*)(int32_t*, int32_t*, void (*)(void*), void*);
+  static Location here{{0, 2, 0, 0}, ";unknown;unknown;0;0;;"};
+  static const auto thread = from_intel_openmp<int32_t(Location*)>("__kmpc_global_thread_num");
+  static const auto set_team =
+      from_intel_openmp<void(Location*, int32_t, int32_t)>("__kmpc_push_num_threads");
+  static const auto fork =
+      from_intel_openmp<void(Location*, int32_t, Outlined, ...)>("__kmpc_fork_call");
+  const Outlined call = [](int32_t*, int32_t*, void (*run)(void*), void* on) { run(on); };
+  set_team(&here, thread(&here), int32_t(threads));
+  fork(&here, 2, call, work, argument);
+}
+
+OpenMpParallel find_openmp() {
+  return from_intel_openmp<void()>("__kmpc_fork_call") ? intel_parallel : nullptr;
+}
 #else
 // OpenMP's workers do not survive a fork, and the child would wait for them forever.
 bool is_forked_child = false;
 [[maybe_unused]] const int fork_hook =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
-// Sharing the workers that torch has loaded keeps two pools from spinning against each other.
 OpenMpParallel find_openmp() {
   return reinterpret_cast<OpenMpParallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,7 +10,9 @@ import torch
 
 # torch.set_num_threads changes the whole process. OpenMP's own setting, which torch and the native
 # ops follow, belongs to the calling thread.
-_set_team_size = getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", lambda count: None)
+# Windows finds a function only in the library that holds it, and not through one that links to it.
+_OPENMP = "libiomp5md.dll" if sys.platform == "win32" else torch._C.__file__
+_set_team_size = getattr(ctypes.PyDLL(_OPENMP), "omp_set_num_threads", lambda count: None)
 _importing_process = os.getpid()
 
 

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from handrot import ops
 from handrot.ops import _memory
+from handrot.threads import torch_threads
 from ops.inputs import directions, rotated_boxes
 
 INSTRUCTION_SETS = ["base", "avx2", "avx512"]
@@ -57,6 +58,13 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda job: job(), jobs * 3))
     assert_close(results, [job() for job in jobs] * 3, atol=0, rtol=0)
+
+
+def test_a_thread_limits_itself_and_no_other(set_threads):
+    set_threads(3)
+    with torch_threads(1), ThreadPoolExecutor(1) as pool:
+        assert (torch.get_num_threads(), pool.submit(torch.get_num_threads).result()) == (1, 3)
+    assert torch.get_num_threads() == 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
