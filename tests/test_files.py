@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 
 from handrot.files import walk
+from links import needs_links
 
 
-def test_a_walk_is_sorted_follows_links_once_and_reports_what_it_cannot_read(tmp_path):
+@pytest.fixture
+def root(tmp_path):
     for name in (
         "b/2.JPG",
         "a.jpg",
@@ -17,12 +19,23 @@ def test_a_walk_is_sorted_follows_links_once_and_reports_what_it_cannot_read(tmp
     ):
         (path := tmp_path / "root" / name).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    root, errors = tmp_path / "root", []
+    return tmp_path / "root"
+
+
+def test_a_walk_is_sorted_and_spelled_as_its_folder_is(root, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    assert list(walk("root", {".jpg"})) == ["root/a.jpg", "root/b/2.JPG"]
+    assert list(walk(root, {".jpg"})) == [str(root / "a.jpg"), str(root / "b/2.JPG")]
+
+
+@needs_links
+def test_a_walk_follows_links_once_and_reports_what_it_cannot_read(root):
+    errors = []
     (root / "b/up").symlink_to("..")
     (root / "linked").symlink_to("../x")
     (root / "loop").symlink_to("loop")
     found = [Path(name).relative_to(root) for name in walk(root, {".jpg"}, on_error=errors.append)]
-    assert list(map(str, found)) == ["a.jpg", "b/2.JPG", "linked/5.jpg"]
+    assert list(map(Path.as_posix, found)) == ["a.jpg", "b/2.JPG", "linked/5.jpg"]
     assert [Path(error.filename).name for error in errors] == ["loop"]
     with pytest.warns(UserWarning, match="left out .*loop"):
         assert len(list(walk(root, {".jpg"}))) == 3

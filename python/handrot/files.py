@@ -2,13 +2,18 @@
 
 import errno
 import os
+import re
 import stat
+import sys
+import time
 import uuid
 import warnings
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+_SECONDS_TO_AWAIT_A_READER = 2.0
 
 
 def refuse_special_file(path: str | os.PathLike) -> None:
@@ -38,7 +43,7 @@ def walk(
     """The files below a folder, sorted, with paths that begin as `folder` is spelled.
 
     Hidden entries and macOS's `__MACOSX` are left out. Links are followed, and each folder is
-    visited once.
+    visited once. On Windows too, the paths have forward slashes, unless `folder` has a backslash.
 
     Args:
         suffixes: in lower case, with the dot. By default every file counts.
@@ -49,6 +54,7 @@ def walk(
             goes on, unless `on_error` raises. By default it issues a warning.
     """
     root = os.fspath(folder)
+    separator = os.sep if os.sep in root else "/"
     seen: set[str] = set()
 
     def visit(parent: str) -> Iterator[str]:
@@ -62,22 +68,43 @@ def walk(
             on_error(OSError(error.errno, error.strerror, parent))
             return
         for entry in entries:
-            if entry.name.startswith((".", "__MACOSX")):
+            if _is_hidden(entry):
                 continue
+            path = entry.path.replace(os.sep, separator)
             is_wanted = suffixes is None or entry.name[entry.name.rfind(".") :].lower() in suffixes
             try:
                 is_folder = entry.is_dir()
                 if is_wanted and not is_folder and not entry.is_file():
-                    refuse_special_file(entry.path)
+                    refuse_special_file(path)
             except OSError as error:
                 on_error(error)
                 continue
             if is_folder:
-                yield from visit(entry.path)
+                yield from visit(path)
             elif is_wanted:
-                yield entry.path
+                yield path
 
     return visit(root)
+
+
+def _is_hidden(entry: os.DirEntry) -> bool:
+    if entry.name.startswith((".", "__MACOSX")):
+        return True
+    if sys.platform == "win32":  # such as a memory card's System Volume Information
+        attributes = entry.stat(follow_symlinks=False).st_file_attributes
+        return bool(attributes & stat.FILE_ATTRIBUTE_HIDDEN)
+    return False
+
+
+def below_shared_folder(paths: Iterable[Path], folders: Sequence[Path]) -> list[Path]:
+    """Absolute paths, without the start that `folders` have in common.
+
+    Two of Windows's drives share no folder, so each drive's name becomes one.
+    """
+    if len({folder.anchor.casefold() for folder in folders}) > 1:
+        return [Path(*re.findall(r"[^\\:?]+", path.drive), *path.parts[1:]) for path in paths]
+    shared = len(Path(os.path.commonpath(folders)).parts) if folders else 0
+    return [Path(*path.parts[shared:]) for path in paths]
 
 
 def refuse_overwrite(paths: Iterable[Path], overwrite: bool, other_way: str = "") -> None:
@@ -96,9 +123,25 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(target)
+        _replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows replaces no file that is open, as it often is for a moment in a virus scanner."""
+    deadline = time.monotonic() + _SECONDS_TO_AWAIT_A_READER
+    while True:
+        try:
+            draft.replace(target)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32" or target.is_dir():
+                raise
+            if time.monotonic() > deadline:
+                cause = "The file is read-only, or open in another program"
+                raise PermissionError(error.errno, cause, os.fspath(target)) from None
+        time.sleep(0.05)
 
 
 def write_atomically(path: str | os.PathLike, data: bytes) -> None:

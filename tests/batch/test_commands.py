@@ -186,7 +186,7 @@ def test_a_gpu_takes_the_images_in_batches(cuda, monkeypatch):
 def test_a_killed_run_resumes():
     names = [f"photos/{number:03d}.png" for number in range(220)]
     for name in names:
-        Path(name).symlink_to("scene.png")
+        shutil.copy("photos/scene.png", name)
     command, output = ["detect", *names, "-o", "out.jsonl", "--resume", *FAST], Path("out.jsonl")
     program = [sys.executable, "-m", "handrot", *command]
     with subprocess.Popen(program, stdout=subprocess.PIPE) as process:

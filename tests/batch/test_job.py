@@ -18,6 +18,7 @@ from full_disk import files_limited_to
 from handrot.batch import Finder, Job
 from handrot.batch.result_file import ResultFile
 from handrot.video import VideoReader, VideoWriter
+from links import needs_links
 from video.clips import encode, grainy, overwrite, packet_places
 from video.servers import http, serving
 
@@ -66,7 +67,6 @@ def clip():
 
 
 def test_each_file_has_one_line_in_order():
-    Path("photos/b/loop").symlink_to("..")
     assert run("photos", "./photos/a/1.jpg", str(Path("photos/b").absolute())) == 0
     expected = [
         {"image": name, "width": 32, "height": 16, "level": level}
@@ -74,6 +74,15 @@ def test_each_file_has_one_line_in_order():
     ]
     expected[0]["settings"] = {"--draw": False, "--crops": False}
     assert lines() == expected
+
+
+@needs_links
+def test_a_link_back_adds_no_line_and_a_broken_link_is_reported(capsys):
+    Path("photos/b/loop").symlink_to("..")
+    Path("photos/b/link.png").symlink_to("gone")
+    assert run("photos") == 1
+    assert [line["image"] for line in lines()] == NAMES
+    assert "link.png" in capsys.readouterr().err
 
 
 def test_images_are_worked_on_together():
@@ -85,12 +94,11 @@ def test_images_are_worked_on_together():
 def test_bad_inputs_are_reported_and_the_rest_done(capsys):
     Path("photos/a/0.jpg").write_bytes(Path(NAMES[0]).read_bytes()[:200])
     Path("photos/a/0.mp4").write_text("no video")
-    Path("photos/b/link.png").symlink_to("gone")
     Path("empty").mkdir()
-    assert run("missing.jpg", "photos", "empty") == 5
+    assert run("missing.jpg", "photos", "empty") == 4
     assert [line["image"] for line in lines()] == NAMES
     errors = capsys.readouterr().err
-    assert all(name in errors for name in ("0.jpg", "0.mp4", "link.png", "missing.jpg", "empty"))
+    assert all(name in errors for name in ("0.jpg", "0.mp4", "missing.jpg", "empty"))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs FIFOs")
@@ -121,7 +129,7 @@ def test_a_folder_gives_its_transport_streams_and_not_its_typescript():
 
 
 def test_a_name_that_is_not_utf8_survives():
-    name = os.fsdecode(b"caf\xe9.jpg")
+    name = "caf\udce9.jpg"
     try:
         shutil.copy(NAMES[0], name)
     except OSError:
@@ -295,7 +303,7 @@ def test_earlier_outputs_are_replaced_only_when_asked(options):
     [
         ("photos", {"draw": "photos"}),
         ("photos", {"draw": "photos/b"}),
-        ("photos", {"draw": "shortcut"}),
+        pytest.param("photos", {"draw": "shortcut"}, marks=needs_links),
         ("photos", {"output": NAMES[0]}),
         ("photos", {"draw": NAMES[0]}),
         (NAMES[0], {"draw": "photos/a"}),
@@ -303,7 +311,8 @@ def test_earlier_outputs_are_replaced_only_when_asked(options):
     ],
 )
 def test_inputs_are_never_replaced(path, options):
-    Path("shortcut").symlink_to("photos")
+    if options.get("draw") == "shortcut":
+        Path("shortcut").symlink_to("photos")
     shutil.copy(NAMES[0], "picture")
     before = contents(".")
     with pytest.raises((OSError, ValueError)):

@@ -32,17 +32,19 @@ if __name__ == "__main__":
     torch.rand(1 << 20).exp()
     detector, scene = handrot.Detector(), draw_scene()
     assert count(detector, scene) == 3
-    for method in ("fork", "spawn"):
+    methods = ["fork", "spawn"] if hasattr(os, "fork") else ["spawn"]
+    for method in methods:
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert pool.starmap(count, [(detector, scene), (None, scene)]) == [3, 3]
     counts = Counts(detector, scene)
-    loader = torch.utils.data.DataLoader(counts, num_workers=2, multiprocessing_context="fork")
+    loader = torch.utils.data.DataLoader(counts, num_workers=2, multiprocessing_context=methods[0])
     assert list(map(int, loader)) == [3, 3]
-    if os.fork() == 0:
-        found = count(detector, scene)
-        del detector, counts, loader
-        sys.exit(found)
-    assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+    if "fork" in methods:
+        if os.fork() == 0:
+            found = count(detector, scene)
+            del detector, counts, loader
+            sys.exit(found)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
 """
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -159,7 +158,7 @@ def test_convert_keeps_doubt_and_invents_no_knuckle_angle(tmp_path, format, capl
 
 def test_a_file_name_that_is_not_utf8_is_escaped_in_csv(tmp_path):
     try:
-        image = blank_image(tmp_path / os.fsdecode(b"caf\xe9 %41.jpg"))
+        image = blank_image(tmp_path / "caf\udce9 %41.jpg")
     except (OSError, UnicodeError):
         pytest.skip("this file system takes only Unicode names")
     export([result(image)], "csv", tmp_path / "a.csv")

@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pytest
 
@@ -63,6 +65,17 @@ def test_a_failed_write_is_an_error_and_leaves_the_earlier_file(tmp_path):
             write(clip, pictures)
         assert list(tmp_path.iterdir()) == [clip]
         assert clip.read_bytes() == earlier
+
+
+def test_a_failure_while_the_file_is_open_leaves_no_draft(tmp_path, monkeypatch):
+    def finish(self, end_seconds):
+        assert any(tmp_path.iterdir())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("handrot.video.encoding.Encoder.finish", finish)
+    with pytest.raises(OSError, match="No space"):
+        write(tmp_path / "clip.mp4", grainy(100))
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["clip.webm", "clip.txt", "clip", "clip.png", "clip.m3u8"])

@@ -25,7 +25,7 @@ class OutputFolders:
             return
         for source in sources:
             if not source.is_live:
-                self._inputs |= {source.location, os.path.realpath(source.location)}
+                self._inputs |= {source.location, location_of(os.path.realpath(source.location))}
         # Names that need no change claim theirs first. Some disks ignore letter case.
         taken: set[str] = set()
         for source in sorted(sources, key=lambda s: _drawing_name(s) != s.relative):

@@ -1,5 +1,6 @@
 """The JSON Lines output, which a killed run can continue."""
 
+import errno
 import hashlib
 import json
 import os
@@ -52,8 +53,7 @@ class ResultFile:
             record = record | {"settings": self._settings}
         line = json.dumps(record) + "\n"
         if self._file is None:
-            sys.stdout.write(line)
-            sys.stdout.flush()
+            _print(line)
         else:
             self._append(self._file, line.encode())
         self._lacks_settings = False
@@ -122,6 +122,16 @@ class ResultFile:
                 "Use the same ones, or another --output"
             )
         self._lacks_settings = False
+
+
+def _print(line: str) -> None:
+    try:
+        sys.stdout.write(line)
+        sys.stdout.flush()
+    except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL:  # its word for a closed pipe
+            raise BrokenPipeError from None
+        raise
 
 
 @contextmanager

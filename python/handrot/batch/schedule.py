@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import IO, Any, TypeVar
@@ -95,7 +95,10 @@ def run_videos(
         pool = ThreadPoolExecutor(threads)
         stack.callback(pool.shutdown, cancel_futures=True)
         stack.callback(stopped.set)
-        yield from pool.map(spool, sources)
+        for spooled in [pool.submit(spool, source) for source in sources]:
+            while not wait([spooled], timeout=0.2).done:
+                pass  # on Windows, Ctrl-C does not end a wait
+            yield spooled.result()
 
 
 def _attempt(function: Callable[..., Value], *arguments: Any) -> Value | Exception:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from handrot.files import walk
+from handrot.files import below_shared_folder, walk
 from handrot.images import IMAGE_SUFFIXES
 from handrot.video import VIDEO_SUFFIXES, is_stream_url, without_login
 
@@ -35,7 +35,12 @@ class Source:
 
 
 def location_of(name: str | Path) -> str:
-    """The absolute path with links to folders resolved. A link to a file stays its own name."""
+    """The same for every spelling of a path, which on Windows includes its letter case."""
+    return os.path.normcase(_absolute(name))
+
+
+def _absolute(name: str | Path) -> str:
+    """With links to folders resolved. A link to a file stays its own name."""
     folder, file = os.path.split(name)
     return os.path.join(_real_folder(os.getcwd(), folder), file)  # noqa: PTH109, PTH118
 
@@ -81,21 +86,21 @@ def find_sources(
             root = Path(path).resolve()
             roots.append(root)
             for name in found:
-                below = name[len(path) :].lstrip(os.sep)
+                below = name[len(path) :].lstrip(os.sep + "/")
                 names.setdefault(location_of(name), (name, root / below))
         else:
-            location = location_of(path)
-            roots.append(Path(location).parent)
-            names.setdefault(location, (path, Path(location)))
-    shared = len(os.path.commonpath(roots)) if roots else 0
+            place = Path(_absolute(path))
+            roots.append(place.parent)
+            names.setdefault(location_of(path), (path, place))
+    relatives = below_shared_folder((place for _, place in names.values()), roots)
     files = [
         Source(
             name,
             "video" if place.suffix.lower() in VIDEO_SUFFIXES else "image",
             location,
-            str(place)[shared:].lstrip(os.sep),
+            str(relative),
         )
-        for location, (name, place) in names.items()
+        for (location, (name, place)), relative in zip(names.items(), relatives, strict=True)
     ]
     return files + list(live.values())
 

@@ -37,8 +37,8 @@ class Window:
         """`at_seconds` is a frame's time in its video, which then plays no faster than life."""
         if at_seconds is not None:
             step = min(at_seconds - self._last_seconds, 1)
-            time.sleep(max(0, self._last_shown + step - time.monotonic()))
-            self._last_seconds, self._last_shown = at_seconds, time.monotonic()
+            time.sleep(max(0, self._last_shown + step - time.perf_counter()))
+            self._last_seconds, self._last_shown = at_seconds, time.perf_counter()
         if rgb.shape != self._shape:
             self._shape = height, width, _ = rgb.shape
             scale = min(1, _LARGEST_START[0] / width, _LARGEST_START[1] / height)

@@ -1,7 +1,9 @@
 """The `handrot` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import glob
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +27,11 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if sys.platform == "win32":
+        words = [name for word in words for name in _expanded(word)]
+        # Output to a file or a pipe has a code page there, which lacks most letters.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="handrot", description="Find every hand in a picture, and which way it points."
     )
@@ -49,3 +56,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _expanded(word: str) -> list[str]:
+    """The files that `*` and `?` match, since the shells of Windows leave that to the program."""
+    if "*" not in word and "?" not in word:
+        return [word]
+    return sorted(glob.glob(word.replace("[", "[[]"))) or [word]  # noqa: PTH207

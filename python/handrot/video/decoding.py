@@ -1,6 +1,7 @@
 """The pictures of a file or a stream, through PyAV."""
 
 import os
+import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import dropwhile, islice
@@ -43,6 +44,8 @@ class Decoder:
         self.end_seconds: float | None = None
 
     def _start(self, container: av.container.InputContainer) -> None:
+        # PyAV would keep the file open until a garbage collection, and Windows would not delete it.
+        weakref.finalize(self, container.close).atexit = False
         self._container, self._stream = container, video_stream(container, self.name)
         self._damage = Damage(container, self._stream, self._file)
         # Otherwise HEVC drops, without an error, each frame that builds on a lost one.

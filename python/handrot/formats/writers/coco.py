@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ def coco_dataset(results: Sequence[Result]) -> dict[str, Any]:
     for image_id, result in enumerate(results, 1):
         record, hands = result.to_record(), result.hands
         rows = record.pop("hands")
-        images.append({"id": image_id, "file_name": record.pop("image"), **record})
+        name = record.pop("image").replace(os.sep, "/")  # which every system reads
+        images.append({"id": image_id, "file_name": name, **record})
         outlines = rounded(hands.corners.reshape(-1, 8))
         for row, bbox, outline in zip(rows, _bboxes(hands), outlines, strict=True):
             annotation = {

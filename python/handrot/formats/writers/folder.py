@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from handrot.files import refuse_overwrite
+from handrot.files import below_shared_folder, refuse_overwrite
 from handrot.formats.readers.yolo_description import read_description
 from handrot.formats.results import Result
 from handrot.formats.writers import text_lines
@@ -89,13 +89,13 @@ def _dataset_names(results: Sequence[Result], image_folder: Path) -> list[Path]:
     """Each picture's path in the dataset. No two have the same stem, as labels go by stem."""
     paths = [Path(os.path.normpath(Path(result.image).absolute())) for result in results]
     root = Path(os.path.normpath(image_folder.absolute()))
-    if not all(path.is_relative_to(root) for path in paths):
-        root = Path(os.path.commonpath([path.parent for path in paths]))
+    are_in_place = all(path.is_relative_to(root) for path in paths)
+    below = below_shared_folder(paths, [root] if are_in_place else [p.parent for p in paths])
     names = [
-        path.relative_to(root)
+        path
         if (frame := result.hands.frame) is None
-        else path.relative_to(root).with_name(f"{path.name}_{frame:06d}.jpg")
-        for path, result in zip(paths, results, strict=True)
+        else path.with_name(f"{path.name}_{frame:06d}.jpg")
+        for path, result in zip(below, results, strict=True)
     ]
     stems = Counter(str(name.with_suffix("")).casefold() for name in names)
     return [

@@ -51,11 +51,12 @@ def _as_unicode(name: str) -> str:
     """A name that is not UTF-8 gets the %-escapes of a URL, which the dataset readers undo."""
     if not _UNDECODED.search(name):
         return name
-    return _UNDECODED.sub(lambda byte: quote(os.fsencode(byte[0])), name.replace("%", "%25"))
+    escaped = name.replace("%", "%25")
+    return _UNDECODED.sub(lambda byte: quote(byte[0], errors="surrogateescape"), escaped)
 
 
 def _as_text(name: str) -> str:
     """The same path, spelled so that no spreadsheet takes it for a formula, number or date."""
     plain_start = name[:1].isalnum() or name.startswith((".", "_"))
-    is_text = Path(name).is_absolute() or (plain_start and Path(name).suffix[1:2].isalpha())
+    is_text = Path(name).anchor or (plain_start and Path(name).suffix[1:2].isalpha())
     return name if is_text else f"./{name}"

@@ -143,9 +143,13 @@ class Run(ABC):
             checkpoint.write(self.files.checkpoint)
 
     def _report(self) -> None:
-        if self.ranks.is_first:
+        if not self.ranks.is_first:
+            return
+        try:
             write_atomically(self.files.history, json.dumps(self.history, indent=0).encode())
             plot_history(self.history, self.files.curves)
+        except PermissionError as error:  # on Windows, someone is looking at the curves
+            self.say(f"{error.filename} was not updated: {error.strerror}")
 
     def say(self, message: str) -> None:
         if self.progress:
