@@ -59,8 +59,8 @@ def resample(image: np.ndarray, factor: float, margin: int = 0) -> np.ndarray:
     if factor < 0.5:
         raise ValueError(f"the factor is 0.5 or more, got {factor}")
     if image.ndim == 3:
-        resized = cv2.resize(image, None, fx=factor, fy=factor)
-        return cv2.copyMakeBorder(resized, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+        # On Arm, cv2.resize scales by the ratio of the rounded sizes, and not by the given factor.
+        return cv2.merge([resample(plane, factor, margin) for plane in cv2.split(image)])
     if image.dtype != np.uint8 or image.strides[1] != 1 or image.strides[0] < 0:
         image = np.ascontiguousarray(image, np.uint8)
     return kernels.grey_level(image, factor, margin)
