@@ -77,6 +77,11 @@ def box_fit(boxes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return 2 * shift + stretch, box_iou(envelope(boxes.detach()), envelope(targets[..., :5]))
 
 
+def _with_fixed_angles(outputs: Tensor) -> Tensor:
+    """`box_fit` teaches no angle, but older torch gives atan2(0, 0) a NaN gradient all the same."""
+    return torch.cat([outputs[..., :5], outputs[..., 5:].detach()], -1)
+
+
 def proposer_loss(outputs: Tensor, anchors: Tensor, targets: Tensor) -> Tensor:
     """Windows near a hand's centre, on the levels that suit its size, answer for that hand."""
     size, kind, stride = side_of(targets)[:, None], targets[:, None, :, KIND], anchors[:, 2:]
@@ -90,7 +95,7 @@ def proposer_loss(outputs: Tensor, anchors: Tensor, targets: Tensor) -> Tensor:
 
     # Every window is fitted, and most are masked: picking them out would wait for the GPU.
     is_hand, hands = cost.isfinite(), take_rows(targets, nearest)
-    fit, overlap = box_fit(decode_windows(outputs, anchors), hands)
+    fit, overlap = box_fit(decode_windows(_with_fixed_angles(outputs), anchors), hands)
     pointing = direction_loss(outputs[..., 5:], direction_of(hands[..., ANGLE]))
     fit = (fit + 0.7 * pointing * hands[..., HAS_DIRECTION]) * is_hand
 
@@ -111,7 +116,8 @@ def refiner_losses(
     def pointing(raw: Tensor, column: int) -> Tensor:
         return direction_loss(raw, direction_of(targets[:, column] - patches.boxes[:, 4]), style)
 
-    fit, overlap = box_fit(decode_patches(patches.boxes, frame, outputs).boxes, targets)
+    boxes = decode_patches(patches.boxes, frame, _with_fixed_angles(outputs)).boxes
+    fit, overlap = box_fit(boxes, targets)
     quality = is_hand * (1.0 if style == "paper" else ((overlap - 0.3) / 0.4).clamp(0, 1))
     entropy = functional.binary_cross_entropy_with_logits(outputs[:, 0], quality, reduction="none")
     rotation = pointing(predicted.direction, ANGLE)
