@@ -84,9 +84,13 @@ def detect_dataset(
         raise ValueError(f"device is 'cpu' or 'cuda', as Ray assigns the GPUs; got {device!r}")
     options = {**options, "threads": options.get("threads") or 1}
     Detector(model, **options)  # a wrong option fails here, and not in each actor
-    portable = model if model in PRESETS else ModelFile.read(model).to_bytes()
+    # Ray 2.50 frees a large constructor argument after the first start, and then restarts a lost
+    # actor for ever. A reference lives as long as the dataset.
+    portable = model if model in PRESETS else ray.put(ModelFile.read(model).to_bytes())
     if isinstance(options.get("landmarks"), str | os.PathLike):
         options["landmarks"] = LandmarkFile.read(options["landmarks"])
+    if isinstance(options.get("landmarks"), LandmarkFile):
+        options["landmarks"] = ray.put(options["landmarks"])
     return dataset.map_batches(
         _DetectorActor,
         fn_constructor_args=(portable, device, column, options),
@@ -100,9 +104,11 @@ def detect_dataset(
 
 class _DetectorActor:
     def __init__(
-        self, model: str | bytes, device: str, column: str | None, options: dict[str, Any]
+        self, model: str | ray.ObjectRef, device: str, column: str | None, options: dict[str, Any]
     ) -> None:
-        source = ModelFile.from_bytes(model) if isinstance(model, bytes) else model
+        source = model if isinstance(model, str) else ModelFile.from_bytes(ray.get(model))
+        if isinstance(options.get("landmarks"), ray.ObjectRef):
+            options = options | {"landmarks": ray.get(options["landmarks"])}
         self._detector = Detector(source, device, **options)
         self._candidates = _IMAGE_COLUMNS if column is None else (column,)
 

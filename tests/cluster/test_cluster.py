@@ -8,7 +8,7 @@ from PIL import Image
 
 from handrot import Detector
 from handrot.demo import draw_scene
-from handrot.networks import SHIPPED_MODEL
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL
 
 # Ray reads these when it is imported. The second keeps the cluster on the loopback address.
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
@@ -49,7 +49,9 @@ def test_every_image_appears_once_though_a_worker_is_killed(local_ray, tmp_path)
     paths = [str(tmp_path / "scene.png")] * 119 + [str(tmp_path / "bad.png")]
     rows = [{"id": number, "path": path} for number, path in enumerate(paths)]
     dataset = ray.data.from_items(rows, override_num_blocks=12)
-    found = cluster.detect_dataset(dataset, SHIPPED_MODEL, actors=1, batch_size=5)
+    found = cluster.detect_dataset(
+        dataset, SHIPPED_MODEL, actors=1, batch_size=5, landmarks=SHIPPED_LANDMARKS
+    )
     out = tmp_path / "out"
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(found.write_parquet, str(out))
