@@ -19,17 +19,17 @@ def assert_exports(function, make_inputs, free_axes, counts, **tolerance):
     """Traced on `make_inputs(3)`, and run on each of `counts`."""
 
     class Module(nn.Module):
-        def forward(self, *inputs):
+        def forward(self, inputs):
             return function(*inputs)
 
     module = Module().eval()
     module.part = function
     shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in free_axes)
-    program = torch.onnx.export(module, make_inputs(3), dynamic_shapes=(shapes,), verbose=False)
+    program = torch.onnx.export(module, (make_inputs(3),), dynamic_shapes=(shapes,), verbose=False)
     session = session_of(program.model_proto.SerializeToString())
     for inputs in map(make_inputs, counts):
         feed = {end.name: x.numpy() for end, x in zip(session.get_inputs(), inputs, strict=True)}
-        assert_close(torch.from_numpy(session.run(None, feed)[0]), module(*inputs), **tolerance)
+        assert_close(torch.from_numpy(session.run(None, feed)[0]), module(inputs), **tolerance)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "mean"])

@@ -111,10 +111,12 @@ def sample_patches(
     axes = torch.stack([cos, sin, -sin, cos], 1).view(-1, 2, 2) * boxes[:, 2:4, None]
     # grid_sample's coordinates run from -1 to 1 across the image.
     axes, centers = 2 * axes / extent, 2 * boxes[:, None, :2] / extent - 1
-    origins = centers + _lattice(*samples) / size @ axes
+    # Expanded, because ONNX Runtime 1.23 cannot broadcast a matrix product to no boxes.
+    origins = centers + (_lattice(*samples) / size).expand(boxes.shape[0], -1, 2) @ axes
     # One matrix product places every sample, which is faster than broadcasting.
     maps = torch.cat([axes[:, None].expand(-1, origins.shape[1], 2, 2), origins[:, :, None]], 2)
-    grid = functional.pad(_lattice(size, size), [0, 1], value=1.0) @ maps
+    lattice = functional.pad(_lattice(size, size), [0, 1], value=1.0)
+    grid = lattice.expand(boxes.shape[0], 1, -1, 3) @ maps
     if images.ndim == 4:
         means = _sample(images - fill, grid).mean(2)
     else:

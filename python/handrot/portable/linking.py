@@ -24,7 +24,7 @@ DOMAIN = "handrot"
 _IR_VERSION = 8
 _OPSETS = [helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)]
 
-# Shape inference forgets the rank of what a loop carries, and the Reshape tells it again.
+# Shape inference forgets the rank of what a loop takes and carries, and the Reshapes tell it again.
 _LOOP = f"""
 <domain: "{DOMAIN}", opset_import: ["": {OPSET}, "{DOMAIN}": 1]>
 each_NAME (rows, image) => (results) {{
@@ -38,7 +38,9 @@ each_NAME (rows, image) => (results) {{
             still_going = Identity (going)
             one = Constant <value_ints = [1]> ()
             indices = Reshape (index, one)
-            row = Gather (rows, indices)
+            picked = Gather (rows, indices)
+            row_shape = Constant <value_ints = [1, WIDTH]> ()
+            row = Reshape (picked, row_shape)
             result = {DOMAIN}.NAME (row, image)
             after = Concat <axis = 0> (before, result)
         }}
@@ -85,6 +87,7 @@ class Linker:
         self.add(name, graph)
         outputs = _columns(graph)
         loop = _LOOP.replace("NAME", name).replace("COLUMNS", str(outputs))
+        loop = loop.replace("WIDTH", str(columns))
         self._parts.append(onnx.parser.parse_function(loop))
 
         def call(rows: Tensor, image: Tensor) -> Tensor:
@@ -122,13 +125,13 @@ def trace(
     function: Callable[..., Any], examples: Sequence[Tensor], free: Sequence[Any], **names: Any
 ) -> onnx.ModelProto:
     class Traced(nn.Module):
-        def forward(self, *inputs: Tensor) -> Any:
+        def forward(self, inputs: tuple[Tensor, ...]) -> Any:  # torch 2.9 fails on *inputs
             return function(*inputs)
 
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
             Traced().eval(),
-            tuple(examples),
+            (tuple(examples),),
             dynamic_shapes=(tuple(free),),
             opset_version=OPSET,
             dynamo=True,
