@@ -42,7 +42,8 @@ def cut_patch(image: Tensor, square: Tensor, size: int) -> Tensor:
 
     counts = ((high - low) / stride).ceil()
     shrunk = _scaled(counts, (_WIDEST_STEP * stride / step).clamp(max=1))
-    planes = _resized(part, shrunk.flip(0)).permute(0, 3, 1, 2).float()[0]
+    # Without the batch axis, as torch 2.9 asks a 4-D tensor for strides that are not yet known.
+    planes = _resized(part, shrunk.flip(0))[0].permute(2, 0, 1).float()
 
     origin = low + (1 - stride) / 2
     moved = torch.cat([square[:, :2] - origin, square[:, 2:]], 1)
