@@ -116,7 +116,7 @@ def test_lazily_negated_input(device, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_modes_tracers_and_the_profiler_see_the_op(name):
+def test_modes_and_the_profiler_see_the_op(name):
     arguments, seen = sample_arguments(name, "cpu"), []
 
     def record(self, op, types, given=(), options=None):
@@ -131,6 +131,12 @@ def test_modes_tracers_and_the_profiler_see_the_op(name):
     with torch.autograd.profiler.profile() as profile:
         getattr(ops, name)(*arguments)
     assert f"handrot::{name}" in {event.name for event in profile.function_events}
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript tracer")
+@pytest.mark.parametrize("name", NAMES)
+def test_the_torchscript_tracer_sees_the_op(name):
+    arguments = sample_arguments(name, "cpu")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         traced = torch.jit.trace(lambda x: getattr(ops, name)(x, *arguments[1:]), arguments[:1])
