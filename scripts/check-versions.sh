@@ -30,7 +30,7 @@ pins=()
 if [ "$versions" != newest ]; then
   floors=(uv pip compile --quiet --resolution lowest-direct --only-binary :all:)
   "${floors[@]}" pyproject.toml "${extras[@]}" -o "$venv/floors.txt"
-  grep '^requires =' pyproject.toml | grep -o '"[^"]*"' | tr -d '"' |
+  sed -n '/^requires =/,/^]/p' pyproject.toml | grep -o '"[^"]*"' | tr -d '"' |
     "${floors[@]}" - -o "$venv/build-floors.txt"
   pins=(--constraints "$venv/floors.txt" --build-constraints "$venv/build-floors.txt")
 fi
