@@ -108,12 +108,14 @@ def place_windows(outputs: Array, anchors: Array, placement: Array) -> tuple[Arr
     """
     origin, low, high = placement[..., 0:2], placement[..., 2:4], placement[..., 4:6]
     small_floor, large_floor, scale = placement[..., 6], placement[..., 7], placement[..., 8:]
-    size = window_sizes(outputs, anchors).prod(-1) ** 0.5
+    # Axes count from the front: ONNX Runtime 1.23 does not reduce axis -1 of an empty tensor.
+    size = window_sizes(outputs, anchors).prod(outputs.ndim - 1) ** 0.5
     share = ((size - _SMALL_WINDOW) / (_LARGE_WINDOW - _SMALL_WINDOW)).clip(0, 1)
     passes = outputs[..., 0] > small_floor + (large_floor - small_floor) * share
     centers: Array = anchors[..., :2] + origin
     strides = library_of(anchors).broadcast_to(anchors[..., 2:], (*centers.shape[:-1], 1))
-    return passes & ((centers > low) & (centers < high)).all(-1), join(centers, strides) / scale
+    is_owned = ((centers > low) & (centers < high)).all(centers.ndim - 1)
+    return passes & is_owned, join(centers, strides) / scale
 
 
 class _Scan(NamedTuple):
