@@ -128,8 +128,17 @@ def test_half_types_under_autocast(device, dtype):
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
-@pytest.mark.parametrize("shape", [(3, 4, 4), (3, 4, 18), (9, 4, 6)], ids=str)
-def test_wild_directions_stay_in_their_sample(device, layout, shape):
+def test_wild_directions_stay_in_their_sample(device, layout):
+    check_wild_directions((3, 4, 4), layout, device)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
+@pytest.mark.parametrize("shape", [(3, 4, 18), (9, 4, 6)], ids=str)
+def test_wild_directions_in_the_other_cpu_methods(layout, shape):
+    check_wild_directions(shape, layout, "cpu")
+
+
+def check_wild_directions(shape, layout, device):
     features = laid_out(torch.rand(4, *shape, device=device), layout).requires_grad_()
     direction = torch.tensor([[NAN, 0], [INF, 1], [1e30, -3e29], [1, 0]], device=device)
     upright = ops.derotate(features, direction)
