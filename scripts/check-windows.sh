@@ -40,7 +40,7 @@ if [ ! -e "$work/ready" ]; then
   # Later releases of torch have not been tried, and those of safetensors need a DLL that Wine lacks.
   requirements | grep -v ziglang >"$work/requirements.txt"
   windows_python -m pip install -q --only-binary :all: -r "Z:$work/requirements.txt" \
-    torch==2.9.1 torchvision safetensors==0.4.2 cmake ninja \
+    torch==2.9.1 torchvision==0.24.1 safetensors==0.4.2 cmake ninja \
     hypothesis onnx onnxscript psutil pycocotools pytest scikit-image scikit-learn shapely \
     supervision timm
 
