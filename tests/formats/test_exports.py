@@ -40,7 +40,8 @@ def results(tmp_path):
 def test_pycocotools_reads_and_scores_coco(results, tmp_path):
     export(results, "coco", tmp_path / "hands.json")
     coco = COCO(tmp_path / "hands.json")
-    assert [image["file_name"] for image in coco.imgs.values()] == [str(r.image) for r in results]
+    names = [image["file_name"] for image in coco.imgs.values()]
+    assert names == [r.image.as_posix() for r in results]
     first = coco.loadAnns(coco.getAnnIds(imgIds=1))[0]
     x, y, w, h = first["bbox"]
     np.testing.assert_allclose([x, y, x + w, y + h], HANDS.tight_xyxy[0], atol=0.02)
