@@ -82,18 +82,19 @@ class FrameSearch:
     def _follow_landmarks(self, tracks: list[Track]) -> list[Sighting]:
         """The hands that the landmark network alone is sure of. They keep their scores."""
         assert self._pipeline.landmarker
-        expected, last = self._expected(tracks), [track.last for track in tracks]
-        knuckles = np.array([[hand.knuckle_angle] for hand in last])
-        fields, presence_logit = self._pipeline.landmarker.locate(
-            self._batch, join(expected[:, :4], knuckles), _one_image(tracks)
-        )()
-        boxes, bending = carry_boxes(
-            np.array([track.box for track in tracks]),
-            np.array([hand.landmarks for hand in last]),
-            fields["landmarks"],
+        # Smoothed values give a still hand a steadier patch, and so steadier points.
+        values = [track.values(track.seen_at) for track in tracks]
+        center, size, angle, knuckle_angle, landmarks, scores = (
+            np.array([own[name] for own in values])
+            for name in ("center", "size", "angle", "knuckle_angle", "landmarks", "score")
         )
-        scores = np.array([hand.score for hand in last])
-        hands = last[0]._replace(
+        travel = np.array([track.travel(self._now) for track in tracks])
+        expected = join(center + travel, size, angle[:, None])
+        fields, presence_logit = self._pipeline.landmarker.locate(
+            self._batch, join(expected[:, :4], knuckle_angle[:, None]), _one_image(tracks)
+        )()
+        boxes, bending = carry_boxes(join(center, expected[:, 2:]), landmarks, fields["landmarks"])
+        hands = tracks[0].last._replace(
             center=boxes[:, :2], size=boxes[:, 2:4], angle=boxes[:, 4], score=scores, **fields
         )
         is_sure = (presence_logit > _PRESENT_LOGIT) & (bending < _MOST_BENDING)
