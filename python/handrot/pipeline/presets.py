@@ -37,8 +37,6 @@ class Preset:
     """Both networks also see the mirror image, and their two answers are averaged."""
     second_pass: bool = False
     """The refiner looks again, around the box that it answered with."""
-    guided: bool = False
-    """In a plain close-up, a CPU scans the widest side only where half of it leaves doubt."""
     frames_a_scan: int = 1
     """While a tracker follows its hands, the proposer runs on one frame in so many."""
 
@@ -82,7 +80,7 @@ def _small_hand_scale(min_hand_size: float) -> float:
 
 PRESETS = {
     "fast": Preset((320,), floors=(0.12, 0.26), frames_a_scan=3),
-    "balanced": Preset((640, 160), floors=(0.11, 0.115), guided=True),
+    "balanced": Preset((640, 160), floors=(0.11, 0.115)),
     "accurate": Preset((1920, 640, 320, 160), floors=(0.1, 0.1), mirrored=True, second_pass=True),
 }
 

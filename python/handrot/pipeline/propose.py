@@ -1,6 +1,5 @@
 """The proposer's step: from an image to scored boxes that may be hands."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, Protocol
@@ -23,7 +22,6 @@ from handrot.networks.proposer import (
 )
 from handrot.pipeline.canvas import padded_length, scaled_canvas, scaled_size, tile_spans
 from handrot.pipeline.presets import Search
-from handrot.pipeline.regions import GUIDE_SCALE, doubtful_regions, is_plain_close_up
 
 PROPOSAL_OVERLAP = 0.45
 _SMALL_WINDOW, _LARGE_WINDOW = 14, 26  # canvas pixels
@@ -118,14 +116,6 @@ def place_windows(outputs: Array, anchors: Array, placement: Array) -> tuple[Arr
     return passes & is_owned, join(centers, strides) / scale
 
 
-class _Scan(NamedTuple):
-    outputs: np.ndarray
-    anchors: np.ndarray
-    """Those two are of the windows that count."""
-    logits: np.ndarray
-    """The map of all windows at the finest stride."""
-
-
 class LearnedProposer:
     """The learned windows on a CPU, one tile at a time."""
 
@@ -134,58 +124,28 @@ class LearnedProposer:
         self._lowest_floor = min(search.preset.floor_logits(True))
 
     def propose(self, rgb: np.ndarray) -> Proposals:
-        tiles = tiles_of(self._search, *rgb.shape[:2])
-        is_guided = self._search.preset.guided and self._search.min_hand_size is None
-        # A tiny picture's two scales are close, and leave no room for a guide between them.
-        if is_guided and len(tiles) == 2 and tiles[1].scale < GUIDE_SCALE**1.5 * tiles[0].scale:
-            scans = self._scan_guided(rgb, *tiles)
-        else:
-            scans = self._scan_whole(rgb, tiles)
-        outputs = np.concatenate([scan.outputs for scan in scans])
-        anchors = np.concatenate([scan.anchors for scan in scans])
-        boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
-        kept = ops.nms(center_squares(boxes), scores, PROPOSAL_OVERLAP)
-        return Proposals.of_one_image(boxes[kept], scores[kept])
-
-    def _scan_whole(self, rgb: np.ndarray, tiles: Sequence[Tile]) -> list[_Scan]:
-        scans, scale = [], None
-        for tile in tiles:
+        parts, scale = [], None
+        for tile in tiles_of(self._search, *rgb.shape[:2]):
             if tile.scale != scale:
                 canvas, scale = scaled_canvas(rgb, tile.scale), tile.scale
-            scans.append(self._scan(canvas[tile.rows, tile.columns], tile.placement))
-        return scans
+            parts.append(self._scan(canvas[tile.rows, tile.columns], tile.placement))
+        outputs, anchors = map(np.concatenate, zip(*parts, strict=True))
+        boxes, scores = decode_windows(outputs, anchors), sigmoid(outputs[:, 0])
+        squares = torch.from_numpy(center_squares(boxes))
+        kept = ops.nms(squares, torch.from_numpy(scores), PROPOSAL_OVERLAP).numpy()
+        return Proposals.of_one_image(boxes[kept], scores[kept])
 
-    def _scan_guided(self, rgb: np.ndarray, fine: Tile, coarse: Tile) -> list[_Scan]:
-        """Scans the fine scale only where a scan at half of it leaves doubt."""
-        (overview,), canvas = self._scan_whole(rgb, [coarse]), scaled_canvas(rgb, fine.scale)
-        if is_plain_close_up(overview.logits):
-            half = scaled_canvas(canvas, GUIDE_SCALE)
-            guide = self._scan(half, self._placement(fine.scale * GUIDE_SCALE, False))
-            if (regions := doubtful_regions(guide.logits, *canvas.shape[:2])) is not None:
-                return [guide, overview] + [
-                    self._scan(canvas[y, x], self._placement(fine.scale, True, x.start, y.start))
-                    for y, x in regions
-                ]
-        return [self._scan(canvas, fine.placement), overview]
-
-    def _placement(self, scale: float, is_finest: bool, x: int = 0, y: int = 0) -> np.ndarray:
-        """Of a tile that owns all of its windows."""
-        floors = self._search.preset.floor_logits(is_finest)
-        return np.array([x, y, 0, 0, np.inf, np.inf, *floors, scale], np.float32)
-
-    def _scan(self, tile: np.ndarray, placement: np.ndarray) -> _Scan:
+    def _scan(self, tile: np.ndarray, placement: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs and anchors of the windows that count."""
         pixels = torch.from_numpy(tile[None].transpose(0, 3, 1, 2))
-        scored = score_levels(self._engine, self._windows, pixels, self._search.preset.mirrored)
-        levels = [level.numpy()[0] for level in scored]
-        maps = np.concatenate([level.reshape(WINDOW_OUTPUTS, -1) for level in levels], 1)
+        levels = score_levels(self._engine, self._windows, pixels, self._search.preset.mirrored)
+        maps = np.concatenate([level.numpy().reshape(WINDOW_OUTPUTS, -1) for level in levels], 1)
         (likely,) = (maps[0] > self._lowest_floor).nonzero()
-        outputs, anchors = maps.T[likely], _anchors(*tile.shape[:2])[likely]
-        if len(likely):
-            counts, anchors = place_windows(outputs, anchors, placement)
-            outputs, anchors = outputs[counts], anchors[counts]
-        return _Scan(outputs, anchors, levels[0][0])
+        outputs = maps.T[likely]
+        counts, anchors = place_windows(outputs, _anchors(*tile.shape[:2])[likely], placement)
+        return outputs[counts], anchors[counts]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _anchors(height: int, width: int) -> np.ndarray:
     return window_anchors(height, width).float().numpy()
