@@ -89,11 +89,9 @@ class Decoder:
         """Threads lose sound frames along with a bad one, so a damaged file is redone on one."""
         done = 0
         if self._file:
-            self._codec.thread_type = "FRAME"
-            self._codec.thread_count = min(usable_cores(), _MOST_THREADS)
             try:
-                for packet in self._packets():
-                    for frame in self._codec.decode(packet):
+                with closing(self._frames_on_threads()) as frames:
+                    for frame in frames:
                         done += 1
                         yield frame
                 return
@@ -101,6 +99,17 @@ class Decoder:
                 self._container.close()
                 self._start(open_file(self._file, self.name))
         yield from islice(self._frames_past_errors(), done, None)
+
+    def _frames_on_threads(self) -> Generator[av.VideoFrame, None, None]:
+        codec = self._codec
+        codec.thread_type, codec.thread_count = "FRAME", min(usable_cores(), _MOST_THREADS)
+        try:
+            for packet in self._packets():
+                yield from codec.decode(packet)
+        finally:
+            # Freeing a codec holds the GIL and waits for its threads. Those need the GIL once any
+            # library has turned on PyAV's logging, as torchvision does. This waits without it.
+            codec.flush_buffers()
 
     def _frames_past_errors(self) -> Iterator[av.VideoFrame]:
         self._codec.thread_count = 1
