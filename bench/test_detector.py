@@ -1,4 +1,4 @@
-"""The detector and the tracker beside MediaPipe, all on one core.
+"""The detector and the tracker beside MediaPipe, on one core unless a test says two threads.
 
 MediaPipe needs an environment of its own; $HANDROT_MEDIAPIPE names that environment's Python.
 """
@@ -128,6 +128,23 @@ def test_fast_without_landmarks(race, mediapipe, signers, size):
         per=len(frames),
         least_rounds=7,
     )
+
+
+@needs_data
+@sizes
+@pytest.mark.parametrize("model", ["fast", "balanced"])
+def test_two_threads_on_a_frame(race, signers, model, size):
+    frames = [resized(rgb, size) for rgb in signers[2]]
+    two, one = (detect_all(handrot.Detector(model, threads=n), frames) for n in (2, 1))
+    race(two, {"one thread": one}, {"one thread": 1.5}, per=len(frames))
+
+
+def test_the_engine(race, monkeypatch):
+    native, scene = handrot.Detector(threads=1), draw_scene()
+    native.detect(scene)
+    monkeypatch.setattr("handrot.ops.kernels.Network", None)
+    peer = detect_all(handrot.Detector(threads=1), [scene])
+    race(detect_all(native, [scene]), {"the same on ONNX Runtime": peer}, least_rounds=20)
 
 
 def test_the_landmark_step_a_hand(race, mediapipe):
