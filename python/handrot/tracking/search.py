@@ -102,16 +102,10 @@ class FrameSearch:
         return [self._sighting(tracks[n], hands[n]) for n in sure.tolist()]
 
     def _follow_boxes(self, tracks: list[Track]) -> Hands | None:
-        """The refiner's hands, if all settle near their expected boxes within two looks."""
+        """The refiner's hands, if all are near their expected boxes."""
         expected = self._expected(tracks)
         hands, is_found = self._refine(tracks, expected)
-        is_settled = is_found & _is_as_expected(hands.boxes, expected)
-        if is_settled.all():
-            return hands
-        if not (is_found & _same_places(hands.boxes, expected).diagonal()).all():
-            return None
-        again, is_found = self._refine(tracks, hands.boxes)
-        return again if (is_found & _is_as_expected(again.boxes, hands.boxes)).all() else None
+        return hands if (is_found & _is_as_expected(hands.boxes, expected)).all() else None
 
     def _refine(self, tracks: list[Track], boxes: np.ndarray) -> tuple[Hands, np.ndarray]:
         """The hand in each track's box, and whether it counts as found."""
