@@ -15,11 +15,11 @@ venv=${HANDROT_VERSIONS_DIR:-$PWD/build/versions}/$versions
 case $versions in
   newest | oldest)
     extras=(--extra knuckles --extra ray --extra train)
-    packages=(".[knuckles,test]")
+    packages=(".[knuckles,test]" setuptools) # for torch.compile
     ;;
   oldest-core)
     extras=(--extra bench) # for torchvision, which the tests compare with
-    packages=(. hypothesis pytest scikit-image scikit-learn shapely torchvision)
+    packages=(. hypothesis pytest scikit-image scikit-learn setuptools shapely torchvision)
     ;;
   *) echo "$0: expected newest, oldest or oldest-core, got $versions" >&2 && exit 2 ;;
 esac

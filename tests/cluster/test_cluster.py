@@ -75,7 +75,7 @@ def test_every_image_appears_once_though_a_worker_is_killed(local_ray, tmp_path)
 def test_a_folder_with_entries_that_cannot_be_read(local_ray, tmp_path):
     Image.fromarray(SCENE).save(tmp_path / "z.png")
     Image.fromarray(SCENE).save(avif := tmp_path / "damaged.avif")
-    avif.write_bytes(avif.read_bytes()[:400].ljust(avif.stat().st_size, b"\xff"))
+    avif.write_bytes(avif.read_bytes()[:400])
     os.mkfifo(tmp_path / "fifo.jpg")
     (tmp_path / "loop").symlink_to("loop")
     found = cluster.detect_dataset(cluster.read_folder(tmp_path), "fast", actors=1)

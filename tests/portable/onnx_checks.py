@@ -23,13 +23,17 @@ def hands_in(session, rgb):
     return Hands.from_boxes(boxes, scores, **(fields or {}))
 
 
-def assert_alike(actual, expected, share=0.08):
-    """The same hands, to a `share` of their size: the pixels are sampled a little differently."""
+def assert_alike(actual, expected, share=0.08, worst=0.12):
+    """The same hands, to a `share` of their size: the pixels are sampled a little differently.
+
+    The 8-bit networks turn any such difference into noise of about 0.025 in each of a box's values.
+    """
     assert len(actual) == len(expected)
     assert (np.diff(actual.score) <= 0).all()
     actual = actual[np.linalg.norm(expected.center[:, None] - actual.center, axis=2).argmin(1)]
     reach = share * side_of(expected.boxes)
-    assert (abs(actual.boxes - expected.boxes)[:, :4].max(1) < reach).all()
+    gaps = abs(actual.boxes - expected.boxes)[:, :4] / side_of(expected.boxes)[:, None]
+    assert gaps.mean() < share / 2 and gaps.max() < worst
     assert (abs(wrap_degrees(actual.angle - expected.angle)) < 100 * share).all()
     np.testing.assert_allclose(actual.score, expected.score, atol=share)
     if expected.landmarks is not None:

@@ -74,7 +74,7 @@ def test_every_option_of_the_search(monkeypatch, scene):
     detector = handrot.Detector(file, threads=1, **options)
     session = session_of(export_onnx(detector))
     assert [output.name for output in session.get_outputs()] == ["boxes", "scores"]
-    assert_alike(hands_in(session, scene), detector.detect(scene), share=0.04)
+    assert_alike(hands_in(session, scene), detector.detect(scene), share=0.04, worst=0.04)
     assert not hands_in(session, np.full((40, 30, 3), 90, np.uint8))
     assert len(np.unique(hands_in(session, crowd(10, 11, 80)).center // 80, axis=0)) == 101
 

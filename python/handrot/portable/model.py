@@ -141,7 +141,7 @@ class _Refiner:
         (survivors,) = torch.where(estimates[:, 6] > SECOND_PASS_FLOOR)
         first = estimates[survivors]
         again = mean_with_zoomed(first, self._estimate(zoomed_boxes(first), image))
-        return estimates.index_put((survivors,), again)
+        return estimates.scatter(0, survivors[:, None].expand_as(again), again)
 
 
 class _Landmarker:
