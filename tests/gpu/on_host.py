@@ -68,6 +68,8 @@ def cuda_kernels_on_host():
     kernels = host_kernels()
 
     def enqueue(kernel, first, *arguments):
+        if kernel == "grey_level":  # the SVM proposers run on the CPU beside a GPU too
+            return _dispatch._cpu.grey_level(first, *arguments, 1)
         allocate = _cuda.scratch_beside(first)
         getattr(kernels, kernel)(0, 0, lambda size: allocate(size).fill_(255), first, *arguments)
 
