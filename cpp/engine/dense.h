@@ -59,7 +59,7 @@ HANDROT_INLINE void add_runs(const Panel& panel, const uint8_t* inputs, int64_t 
       });
       weights += kStepBytes;
     } while ((inputs += kStep) != end);
-    HANDROT_FOR_TILE(p, v) sums[p][v] += add_neighbours(shorts[p][v]);
+    HANDROT_FOR_TILE(p, v) sums[p][v] += multiply_pairs(shorts[p][v], splat<int16_t>(1));
   }
 }
 

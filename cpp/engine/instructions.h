@@ -2,11 +2,11 @@
 #pragma once
 
 #include "../simd.h"
+#include "../simd/shorts.h"
 #include "kernels.h"
 
 namespace handrot::HANDROT_ISA {
 
-using Shorts = Vec<int16_t>;
 constexpr int kFloats = kLanes<float>;
 constexpr int kParts = kBlock / kFloats;  // the vectors that hold a block's sums
 
@@ -26,10 +26,6 @@ HANDROT_INLINE Shorts products_by_twos(Ints bytes, Ints weights) {
 // Wraps around, which a sum of signed vectors may not.
 HANDROT_INLINE Shorts add_wrapping(Shorts a, Shorts b) {
   return Shorts(Vec<uint16_t>(a) + Vec<uint16_t>(b));
-}
-
-HANDROT_INLINE Ints add_neighbours(Shorts values) {
-  return Ints(HANDROT_WIDE(madd_epi16)(Wide(values), Wide(splat<int16_t>(1))));
 }
 
 // VNNI. In assembly, so that one build serves CPUs with and without it.
