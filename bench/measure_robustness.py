@@ -1,16 +1,18 @@
-"""A model's AP on spoiled copies of a dataset, and its knuckle angles on labelled ones."""
+"""A model's AP on spoiled copies of a dataset, its false hands, and its knuckle angles."""
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from handrot._opencv import cv2
 from handrot.cli.options import add_detector_options, build_detector
+from handrot.detector import DEFAULT_THRESHOLD
 from handrot.evaluation import evaluate
 from handrot.formats import read_dataset
 from handrot.geometry import box_iou, envelope, wrap_degrees
-from handrot.images import to_rgb
+from handrot.images import find_images, to_rgb
 from handrot.training.data.photometric import compress_jpeg
 
 CONDITIONS = {
@@ -19,7 +21,20 @@ CONDITIONS = {
     "grey": lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY),
     "jpeg20": lambda rgb: compress_jpeg(rgb, 20),
     "dark": lambda rgb: rgb // 4,
+    "upside-down": lambda rgb: rgb[::-1, ::-1],
 }
+LEAST_SIDE = 256
+
+
+def turned_back(hands):
+    center, angle = np.float32(hands.image_size) - hands.center, wrap_degrees(hands.angle + 180)
+    return replace(hands, center=center, angle=angle)
+
+
+def enlarged(path):
+    rgb = to_rgb(path)
+    zoom = max(1, LEAST_SIDE / max(rgb.shape[:2]))
+    return cv2.resize(rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
 
 
 def knuckle_errors(detector, samples):
@@ -27,7 +42,7 @@ def knuckle_errors(detector, samples):
     samples = [sample for sample in samples if np.isfinite(sample.knuckle_angle).any()]
     found = detector.detect_many(sample.image for sample in samples)
     for sample, hands in zip(samples, found, strict=True):
-        hands = hands[hands.score >= 0.4]
+        hands = hands[hands.score >= DEFAULT_THRESHOLD]
         labelled = envelope(torch.from_numpy(sample.boxes))
         overlaps = box_iou(labelled[:, None], torch.from_numpy(hands.xyxy)).numpy()
         for truth, overlap in zip(sample.knuckle_angle, overlaps, strict=True):
@@ -41,6 +56,7 @@ def main():
     parser.add_argument("--dataset", help="measure AP on it")
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
     parser.add_argument("--knuckles", nargs="+", default=[], metavar="DATASET")
+    parser.add_argument("--no-hands", nargs="+", default=[], metavar="FOLDER")
     add_detector_options(parser, threshold=0)
     args = parser.parse_args()
     detector = build_detector(args)
@@ -49,8 +65,14 @@ def main():
         samples = read_dataset(args.dataset)
         for name in args.conditions:
             images = (CONDITIONS[name](to_rgb(sample.image)) for sample in samples)
-            figures = evaluate(samples, detector.detect_many(images)).figures()
+            found = detector.detect_many(images)
+            found = map(turned_back, found) if name == "upside-down" else found
+            figures = evaluate(samples, found).figures()
             print(f"{name}:", ", ".join(f"{key} {value:.1f}" for key, value in figures.items()))
+    for folder in args.no_hands:
+        found = detector.detect_many(map(enlarged, find_images(folder)))
+        wrong = [hands.score.max(initial=0) >= DEFAULT_THRESHOLD for hands in found]
+        print(f"{folder}: a false hand in {sum(wrong)} of {len(wrong)} pictures")
     for path in args.knuckles:
         errors = np.array(list(knuckle_errors(detector, read_dataset(path))))
         knuckle, angle = 100 * (errors <= 10).mean(0)

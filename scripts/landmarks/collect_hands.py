@@ -5,20 +5,19 @@ Writes the sets photos, closeups, held-out and not-hands, each a folder with a b
 
 import argparse
 import json
-import subprocess
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
-from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from pools import pictures_of
 from tqdm import tqdm
 
-from handrot import Detector, ImageError
+from handrot import Detector
 from handrot.formats import Result, read_dataset
-from handrot.images import IMAGE_SUFFIXES, to_rgb
+from handrot.images import to_rgb
 from handrot.training.labelling import hands_of
 from handrot.training.running.mining import off_the_labels
 
@@ -70,24 +69,6 @@ def add_labelled(sets, detector, dataset, name):
         is_weak = (found.score < SURE_SCORE) | (not len(labels))
         for hand in found[is_off & is_weak][:1]:
             sets.add("not-hands", rgb, hand[:], is_hand=False)
-
-
-def pictures_of(pool, clones):
-    """Each picture once: some sets repeat a file, and Roboflow's add altered copies."""
-    folder = clones / pool["repository"].replace("/", "+")
-    git = ["git", "-C", str(folder / "repo" if (folder / "repo").is_dir() else folder)]
-    blobs = {}
-    listing = subprocess.check_output([*git, "ls-tree", "-rz", pool["commit"]], text=True)
-    for entry in filter(None, listing.split("\0")):
-        _, _, blob, path = entry.split(None, 3)
-        if fnmatch(path, pool["paths"]) and Path(path).suffix.lower() in IMAGE_SUFFIXES:
-            original, is_copy, _ = Path(path).name.partition(".rf.")
-            blobs.setdefault(original if is_copy else blob, blob)
-    for blob in tqdm(blobs.values(), pool["repository"]):
-        try:
-            yield to_rgb(subprocess.check_output([*git, "cat-file", "blob", blob]))
-        except ImageError as error:
-            tqdm.write(f"skipped {blob}: {error}")
 
 
 def main():

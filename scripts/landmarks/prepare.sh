@@ -12,7 +12,7 @@ label() {
         --output "$hands/$2.jsonl"
 }
 
-python "$here/collect_hands.py" "$data" "$clones" "$hands"
+PYTHONPATH=$here/.. python "$here/collect_hands.py" "$data" "$clones" "$hands"
 # Rendering needs the poses of only some hands.
 awk 'NR <= 20000 && NR % 8 == 0' "$hands/photos/boxes.jsonl" >"$hands/photos/some.jsonl"
 awk 'NR % 5 == 0' "$hands/closeups/boxes.jsonl" >"$hands/closeups/some.jsonl"

@@ -21,7 +21,7 @@ from handrot.pipeline.runner import Batch, Pending, Runner, then
 SECOND_PASS_FLOOR = 0.1
 _WIDER_VIEW, _CLOSER_VIEW = 1.2, 0.8
 # Of the direction and then the outputs: dx and the three sines change sign in a mirror.
-_MIRROR_SIGNS = np.array([1, -1, 1, -1, 1, 1, 1, 1, -1, 1, -1], np.float32)
+MIRROR_SIGNS = np.array([1, -1, 1, -1, 1, 1, 1, 1, -1, 1, -1], np.float32)
 
 
 class Refiner:
@@ -69,7 +69,7 @@ def refiner_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:
     for pixels in (patches, patches.flip(3)) if mirrored else (patches,):
         features, direction = engine.estimate_rotation(pixels)
         views += [direction, engine.detect(turn_upright(features, direction))]
-    return torch.cat(views, 1).view(len(patches), -1, len(_MIRROR_SIGNS))
+    return torch.cat(views, 1).view(len(patches), -1, len(MIRROR_SIGNS))
 
 
 def decode_views(proposals: Array, views: Array) -> Array:
@@ -81,7 +81,7 @@ def decode_views(proposals: Array, views: Array) -> Array:
 
     if views.shape[1] == 1:
         return decode(views[:, 0])
-    return _mean(decode(views[:, 0]), decode(views[:, 1] * constant_like(views, _MIRROR_SIGNS)))
+    return _mean(decode(views[:, 0]), decode(views[:, 1] * constant_like(views, MIRROR_SIGNS)))
 
 
 def zoomed_boxes(estimates: Array) -> Array:

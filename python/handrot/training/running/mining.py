@@ -26,12 +26,12 @@ def off_the_labels(boxes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
 def find_false_alarms(
     detector: Detector, examples: Sequence[Example], indices: Sequence[int]
 ) -> list[list[float]]:
-    """Rows of example index and box, for confident detections on no label and no earlier row."""
+    """Rows of example index and box, for detections on no label and no earlier row."""
     rows = []
     found = detector.detect_many(examples[index].image for index in indices)
     for index, hands in zip(indices, found, strict=True):
-        boxes = hands[hands.score >= FALSE_ALARM_SCORE].boxes
-        rows += [[index, *box] for box in off_the_labels(boxes, examples[index].targets).tolist()]
+        boxes = off_the_labels(hands.boxes, examples[index].targets)
+        rows += [[index, *box] for box in boxes.tolist()]
     return rows
 
 
