@@ -133,6 +133,26 @@ def test_a_cut_hand_keeps_its_visible_part(cut, expected):
     assert visible_targets(view)[0, [0, 1, 2, 3, KIND]] == pytest.approx(expected)
 
 
+def test_a_close_frame_holds_the_whole_hand_or_lies_elsewhere():
+    whole = 0
+    for seed in range(40):
+        view = plain_view([40, 40, 24, 32, 0], size=256)
+        hand_edits.frame_closely(view, view.targets[0], np.random.default_rng(seed))
+        assert 31**2 <= view.covered.sum() <= 116**2
+        whole += view.covered[25:55, 28:52].all()
+    assert 12 <= whole <= 28
+
+
+def test_a_picture_that_a_hand_fills_is_often_shown_small_and_whole():
+    def whole_views(box):
+        image, targets = np.zeros((300, 400, 3), np.uint8), make_targets(np.array([box]), HAND)
+        randoms = map(np.random.default_rng, range(60))
+        views = [random_view(image, targets, (320, 320), random) for random in randoms]
+        return sum(not (v.covered[[0, -1]].any() or v.covered[:, [0, -1]].any()) for v in views)
+
+    assert whole_views([200, 150, 180, 240, 0]) >= 12 > 3 >= whole_views([200, 150, 30, 40, 0])
+
+
 def test_a_glove_dyes_the_hand_alone():
     view = plain_view([64, 64, 32, 48, 0])
     before = view.pixels.copy()

@@ -1,4 +1,4 @@
-"""Edits that make rare hands common: gloves, overlapping pairs, hands cut by the frame."""
+"""Edits that make rare hands common: gloves, overlapping pairs, close frames and cut hands."""
 
 import numpy as np
 
@@ -83,3 +83,13 @@ def cut_through_hand(view: View, hand: np.ndarray, random: np.random.Generator) 
     side = wrist_side if random.random() < 0.6 else int(random.integers(4))
     outward = -box_axes(90.0 * side)[:, 1]
     cut_frame(view, hand[:2] + outward * random.uniform(-0.1, 0.55) * box_size(hand), side)
+
+
+def frame_closely(view: View, hand: np.ndarray, random: np.random.Generator) -> None:
+    """Keep only a crop of the hand, or as often of something else, so that a crop is no clue."""
+    center, reach = hand[:2], max(hand[2:4]) * random.uniform(0.5, 0.9, 2)
+    if random.random() < 0.5:
+        center = random.uniform(0.25, 0.75, 2) * view.covered.shape[::-1]
+        reach *= random.uniform(1, 2)
+    for side in range(4):
+        cut_frame(view, center + (reach if side in (1, 2) else -reach), side)

@@ -32,6 +32,7 @@ MOST_ROWS = 256
 GLOVE_SHARE = 0.03
 PAIR_SHARE = 0.04
 CUT_HAND_SHARE = 0.08
+CLOSE_FRAME_SHARE = 0.1
 MIN_HAND_SIZE = 9
 # A hand counts from this visible share of its box, and is ignored between the two.
 COUNTED_SHARE, VANISHED_SHARE = 0.45, 0.05
@@ -135,6 +136,7 @@ class Scenes(torch.utils.data.Dataset):
             (GLOVE_SHARE, hand_edits.put_on_glove),
             (PAIR_SHARE, hand_edits.add_overlapping_hand),
             (CUT_HAND_SHARE, hand_edits.cut_through_hand),
+            (CLOSE_FRAME_SHARE, hand_edits.frame_closely),
         ):
             if random.random() < share and (hand := hand_edits.pick_hand(view, random)) is not None:
                 edit(view, hand, random)

@@ -23,6 +23,8 @@ SUBJECT_SHARE = 0.65
 FULL_CIRCLE_SHARE = 0.3
 TILT_DEGREES = 8
 MAX_HAND_SHARE = 0.8
+# What fills much of a picture is found by the coarsest scan, which sees it small and whole.
+LARGE_SUBJECT, WHOLE_PICTURE_SHARE, WHOLE_PICTURE_SPANS = 0.3, 0.5, (0.35, 0.65)
 
 
 @dataclass
@@ -64,6 +66,9 @@ def random_view(
     if len(subjects) and random.random() < SUBJECT_SHARE:
         subject = subjects[random.integers(len(subjects))]
         scale = min(scale, MAX_HAND_SHARE * min(shape) / box_size(subject))
+        is_large = box_size(subject) > LARGE_SUBJECT * max(image.shape[:2])
+        if is_large and random.random() < WHOLE_PICTURE_SHARE:
+            scale = random.uniform(*WHOLE_PICTURE_SPANS) * min(shape) / max(image.shape[:2])
         focus, reach = subject[:2], 0.36 * extent / scale
     else:
         focus, reach = middle, middle
