@@ -5,10 +5,19 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from pools import pictures_of
 
-LONGEST_SIDE = 640
+LONGEST_SIDE, CROP_SIDE = 640, 192
+
+
+def crop(picture, random):
+    """A square near the middle, where a face or an animal fills it. Half are grey."""
+    center = np.multiply(picture.size, random.uniform(0.43, 0.57, 2))
+    reach = min(picture.size) * random.uniform(0.12, 0.3)
+    square = picture.resize((CROP_SIDE, CROP_SIDE), box=(*center - reach, *center + reach))
+    return square.convert("L") if random.random() < 0.5 else square
 
 
 def main():
@@ -16,15 +25,16 @@ def main():
     parser.add_argument("clones", type=Path, help="holds each of pools.json's as OWNER+NAME")
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    counts = Counter()
+    counts, random = Counter(), np.random.default_rng(0)
     for pool in json.loads(Path(__file__).with_name("pools.json").read_text()):
         folder = args.output / pool["set"]
         folder.mkdir(parents=True, exist_ok=True)
         for rgb in pictures_of(pool, args.clones):
-            picture = Image.fromarray(rgb)
-            picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            picture.save(folder / f"{counts[pool['set']]:06d}.jpg", quality=95)
-            counts[pool["set"]] += 1
+            whole = Image.fromarray(rgb)
+            whole.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            for picture in [crop(whole, random) for _ in range(pool.get("crops", 0))] or [whole]:
+                picture.save(folder / f"{counts[pool['set']]:06d}.jpg", quality=95)
+                counts[pool["set"]] += 1
     print(dict(counts))
 
 

@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -20,54 +22,40 @@ LABELLED_SCORES, NO_HANDS_SCORES = (0.3, 0.5), (0.15, 0.985)
 
 
 def add_arguments(parser):
-    parser.add_argument("datasets", nargs="+")
-    parser.add_argument("--no-hands", nargs="+", default=[], help="folders of pictures")
+    parser.add_argument("datasets", type=Path, nargs="+")
+    parser.add_argument("--no-hands", type=Path, nargs="+", default=[], help="picture folders")
     parser.add_argument("--weights", type=float, nargs="+", help="a share for each of both")
-    parser.add_argument("--mine", nargs="+", default=[], help="the datasets to search as well")
+    parser.add_argument("--mine", type=Path, nargs="+", default=[], help="datasets to search too")
     parser.add_argument("--teacher", required=True, help="a larger model, to judge false alarms")
 
 
 def mined_examples(args):
     empty = [[Sample.from_boxes(path, []) for path in find_images(f)] for f in args.no_hands]
     datasets = [*map(read_dataset, args.datasets), *empty]
-    examples = weighted_examples(datasets, args.weights)
-    limits = dict.fromkeys(args.mine, LABELLED_SCORES) | dict.fromkeys(
-        args.no_hands, NO_HANDS_SCORES
-    )
-    scores = [limits.get(path, (np.nan, np.nan)) for path in args.datasets + args.no_hands]
-    alarm, doubt = np.repeat(scores, [*map(len, datasets)], axis=0).T
-
-    rows = cached(args.output.with_suffix(".mined.json"), mine, args.model, examples, alarm)
-    judged = cached(args.output.with_suffix(".judged.json"), judge, args.teacher, examples, rows)
-    is_doubtful = judged > doubt[rows[:, 0].astype(int)]
-    for row in rows[is_doubtful]:
-        example = examples[int(row[0])]
-        targets = np.concatenate([example.targets, make_targets(row[None, 1:], IGNORED)])
-        examples[int(row[0])] = replace(example, targets=targets)
-    print(f"{len(rows)} false alarms, of which {is_doubtful.sum()} may be hands")
-    return with_false_alarms(examples, rows[~is_doubtful])
-
-
-def cached(path, compute, *arguments):
-    if not path.exists():
-        write_atomically(path, json.dumps(compute(*arguments)).encode())
-    return np.array(json.loads(path.read_text()))
+    everything, examples = iter(weighted_examples(datasets, args.weights)), []
+    for path, samples in zip(args.datasets + args.no_hands, datasets, strict=True):
+        own = list(islice(everything, len(samples)))
+        if path in args.mine + args.no_hands:
+            alarm, doubt = NO_HANDS_SCORES if path in args.no_hands else LABELLED_SCORES
+            cache = args.output.with_suffix(f".{path.stem}.json")
+            if not cache.exists():
+                write_atomically(cache, json.dumps(judged_alarms(args, own, alarm)).encode())
+            rows = np.reshape(json.loads(cache.read_text()), (-1, 7))
+            for row in rows[rows[:, 6] > doubt]:
+                index, ignored = int(row[0]), make_targets(row[None, 1:6], IGNORED)
+                own[index] = replace(own[index], targets=np.vstack([own[index].targets, ignored]))
+            own = with_false_alarms(own, rows[rows[:, 6] <= doubt, :6])
+        examples += own
+    return examples
 
 
-def mine(model, examples, thresholds):
-    detector, rows = Detector(model, landmarks=False, threads=1), []
-    for threshold in np.unique(thresholds[np.isfinite(thresholds)])[::-1]:
-        detector.threshold = float(threshold)
-        indices = np.flatnonzero(thresholds == threshold).tolist()
-        rows += find_false_alarms(detector, examples, indices)
-    return rows
-
-
-def judge(teacher, examples, rows):
-    """The score that the teacher's refiner gives each box."""
-    pipeline, scores = Detector(teacher, landmarks=False, threads=1).pipeline(), []
-    with pipeline.runner.running():
+def judged_alarms(args, examples, threshold):
+    """Rows of example index, box, and the score that the teacher's refiner gives the box."""
+    detector = Detector(args.model, threshold=threshold, landmarks=False, threads=1)
+    rows = find_false_alarms(detector, examples, range(len(examples)))
+    teacher = Detector(args.teacher, landmarks=False, threads=1).pipeline()
+    with teacher.runner.running():
         for row in tqdm(rows, "judging", mininterval=30):
-            rgb, box = to_rgb(examples[int(row[0])].image), np.float32(row[None, 1:])
-            scores.append(pipeline.refiner.one_pass(rgb, box, np.zeros(1, int))().score.item())
-    return scores
+            rgb, box = to_rgb(examples[row[0]].image), np.float32([row[1:]])
+            row.append(teacher.refiner.one_pass(rgb, box, np.zeros(1, int))().score.item())
+    return rows

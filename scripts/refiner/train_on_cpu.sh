@@ -8,15 +8,17 @@ set -euo pipefail
 data=$1 clones=$2 start=$3 teacher=$4 work=$5
 here=$(dirname "$0") sets=$work/sets
 
-[ -d "$sets/test/portraits" ] ||
-    PYTHONPATH=$here/.. python "$here/collect_pictures.py" "$clones" "$sets"
+PYTHONPATH=$here/.. python "$here/collect_pictures.py" "$clones" "$sets"
 python -m handrot label "$data/oxford" --model "$start" --keep-boxes --doubt-missed \
-    --threshold 0.4 --threads 1 --output "$sets/oxford.jsonl"
+    --threshold 0.4 --threads 1 --resume --output "$sets/oxford.jsonl"
 python -m handrot label "$sets/gestures" --model "$teacher" --preset fast --threshold 0.2 \
-    --threads 1 --output "$sets/gestures.jsonl"
+    --threads 1 --resume --output "$sets/gestures.jsonl"
 
-[ -f "$work/trained.safetensors" ] || python "$here/train_refiner.py" "$start" \
-    "$sets/oxford.jsonl" "$data"/{stanford,har,closeup,signs,gloves,rooms} "$sets/gestures.jsonl" \
-    --no-hands "$sets"/{animals,faces} --weights 32 26 6 5 5 7 1 5 12 1 \
-    --mine "$data"/{stanford,har,rooms} --teacher "$teacher" --steps 9000 \
-    --output "$work/trained.safetensors"
+train() {
+    python "$here/train_refiner.py" "$start" "$sets/oxford.jsonl" \
+        "$data"/{stanford,har,closeup,signs,gloves,rooms} "$sets/gestures.jsonl" \
+        --mine "$data"/{stanford,har,rooms} --teacher "$teacher" --steps 9000 \
+        --output "$work/trained.safetensors" "$@"
+}
+train --no-hands "$sets"/{animals,faces} --weights 32 26 6 5 5 7 1 5 12 1 --pause 3250
+train --no-hands "$sets"/{animals,faces,crops} --weights 30 24 5 5 5 7 2 5 16 1 8

@@ -116,8 +116,8 @@ def main():
     parser.add_argument("model", type=Path, help="the model to start from")
     examples.add_arguments(parser)
     parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--pause", type=int, help="stop at this step, to go on with other data")
     parser.add_argument("--learning-rate", type=float, default=1e-4)
-    parser.add_argument("--anchoring", type=float, default=1.0)
     parser.add_argument("--output", type=Path, required=True, help="a model that is not exported")
     args = parser.parse_args()
     torch.set_num_threads(1)
@@ -139,26 +139,27 @@ def main():
         both.load_state_dict(section(saved, "weights"))
         optimiser.restore(saved)
 
-    start, recent = int(average.n_averaged), []
-    for step in tqdm(range(start, args.steps), initial=start, total=args.steps, mininterval=30):
+    start, stop, recent = int(average.n_averaged), args.pause or args.steps, []
+    for step in tqdm(range(start, stop), initial=start, total=args.steps, mininterval=30):
         pixels, patches, taught = lessons[step]
         optimiser.set_rate(recipe.rate_factor(step))
         optimiser.clear()
         answers = run_refiner(network, pixels, patches.is_directed)
         losses = refiner_losses(answers, patches, recipe.losses)
-        losses["drift"] = args.anchoring * patch_drift(answers, taught)
+        losses["drift"] = patch_drift(answers, taught)
         losses = torch.stack(list(losses.values()))
         losses.sum().backward()
         optimiser.step()
         average.update_parameters(refiner)
         recent.append(losses.detach())
-        if (step + 1) % CHECKPOINT_STEPS == 0:
+        if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == stop:
             state = both.state_dict(prefix="weights/") | optimiser.state()
             write_atomically(checkpoint, save({k: v.contiguous() for k, v in state.items()}))
             tqdm.write(f"step {step + 1}: losses {torch.stack(recent).mean(0).numpy().round(4)}")
             recent = []
-    model.refiner = average.module
-    model.to_file().write(args.output)
+    if stop == args.steps:
+        model.refiner = average.module
+        model.to_file().write(args.output)
 
 
 if __name__ == "__main__":
