@@ -7,10 +7,12 @@ import torch
 
 from handrot import ops
 from handrot.arrays import Array, library_of
+from handrot.geometry import center_squares
 from handrot.hands import Hands
 from handrot.pipeline.propose import Proposals
 
 FINAL_OVERLAP = 0.55
+_BETWEEN_SHARE = 0.3  # of a box's area, that each of two better ones covers
 _SAME_LANDMARKS = 0.15  # their mean distance, over the length of the hand
 
 
@@ -44,7 +46,23 @@ def suppress(threshold: float, proposals: Proposals, refined: Hands) -> Found:
     scores = final_scores(proposals.scores, refined.score)
     bounds, ranks, owners = map(torch.from_numpy, (refined.xyxy, scores, proposals.owners))
     kept = ops.batched_nms(bounds, ranks, owners, FINAL_OVERLAP).numpy()
-    return Found(refined._replace(score=scores), proposals).take(kept[scores[kept] >= threshold])
+    kept = kept[scores[kept] >= threshold]
+    if len(kept) > 2:
+        kept = kept[~is_between(refined.boxes[kept], scores[kept], proposals.owners[kept])]
+    return Found(refined._replace(score=scores), proposals).take(kept)
+
+
+def is_between(boxes: Array, scores: Array, owners: Array | None = None) -> Array:
+    """Which boxes lie on two better ones. Such a box is made of parts of two close hands."""
+    library, squares = library_of(boxes), center_squares(boxes)
+    across, down = (
+        (library.minimum(high[:, None], high) - library.maximum(low[:, None], low)).clip(0)
+        for low, high in ((squares[:, 0], squares[:, 2]), (squares[:, 1], squares[:, 3]))
+    )
+    is_covered = across * down > _BETWEEN_SHARE * boxes[:, 2:3] * boxes[:, 3:4]
+    if owners is not None:
+        is_covered = is_covered & (owners[:, None] == owners)
+    return (is_covered & (scores[:, None] < scores)).sum(1) > 1
 
 
 def merge_same_landmarks(found: Found) -> Found:

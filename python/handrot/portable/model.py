@@ -25,7 +25,7 @@ from handrot.pipeline.refine import (
     refiner_views,
     zoomed_boxes,
 )
-from handrot.pipeline.suppress import FINAL_OVERLAP, final_scores, same_landmarks
+from handrot.pipeline.suppress import FINAL_OVERLAP, final_scores, is_between, same_landmarks
 from handrot.portable.engine import EmbeddedEngine
 from handrot.portable.linking import IMAGE_AXES, Linker, example_image, trace
 from handrot.portable.pixels import cut_patch, scaled_canvas, size_of
@@ -75,6 +75,7 @@ def export_onnx(detector: Detector, float32: bool = False, web: bool = False) ->
         scores = final_scores(proposals[:, 5], estimates[:, 6])
         kept = ops.nms(envelope(estimates[:, :5]), scores, FINAL_OVERLAP)
         kept = kept[scores[kept] >= detector.threshold]
+        kept = kept[~is_between(estimates[kept, :5], scores[kept])]
         outputs = [estimates[kept, :5], scores[kept]]
         is_kept = torch.ones_like(kept, dtype=torch.bool)
         if locate:
