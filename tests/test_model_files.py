@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from handrot import Detector, HogDetector
 from handrot.cli import main
-from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile, model_file
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile
 from handrot.sliding.template import Template
 from handrot.training.running.checkpoint import Checkpoint
 
@@ -109,11 +109,10 @@ def test_faults_in_the_other_parts_of_a_hand_model():
             Detector(replace(file, **changes), landmarks=False)
 
 
-def test_damage_to_the_shipped_model_is_noticed(tmp_path, monkeypatch):
+def test_damage_to_the_shipped_model_is_noticed(tmp_path):
     data = bytearray(SHIPPED_MODEL.read_bytes())
     data[-100_000:-96_000] = bytes(4000)
     (path := tmp_path / "small.safetensors").write_bytes(data)
-    monkeypatch.setattr(model_file, "SHIPPED_MODEL", path)
     with pytest.raises(ValueError, match="checksum does not match"):
         ModelFile.read(path)
 

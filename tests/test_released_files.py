@@ -24,6 +24,19 @@ def unpacked(name, target):
     return target
 
 
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture
+def run(tmp_path):
+    shutil.copy(RELEASED / "scene.png", tmp_path)
+    labels, output = tmp_path / "labels.jsonl", tmp_path / "run.safetensors"
+    labels.write_text((RELEASED / "results.jsonl").read_text().splitlines()[0])
+    recipe = Recipe(steps=1, batch_size=1, scene_size=64, patches_per_scene=2, mining_rounds=0)
+    return partial(train, [read_dataset(labels)], output, recipe, device="cpu")
+
+
 @pytest.fixture
 def hand_model(tmp_path):
     return unpacked("hand-model-1.safetensors.xz", tmp_path / "hand.safetensors")
@@ -75,20 +88,27 @@ def test_a_checkpoint_resumes(hand_model, tmp_path, monkeypatch, capsys):
     assert [row["step"] for row in history] == [1, 2]
 
 
-def test_a_checkpoint_from_imagenet_resumes_without_a_knuckle_head(tmp_path, monkeypatch, capsys):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_a_run_from_the_first_shipped_model_resumes_from_todays(run, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as first, pytest.raises(KeyboardInterrupt):
+        first.setattr(trainer, "fingerprint", lambda _: "a model (c96ac6758dda)")
+        first.setattr(trainer, "_finished_model", interrupt)
+        run()
+    monkeypatch.setattr(trainer, "_finished_model", lambda model, *_: model.to_file())
+    HandModel().to_file().write(tmp_path / "other.safetensors")
+    with pytest.raises(ValueError, match="the start was"):
+        run(start=tmp_path / "other.safetensors")
+    run()
+    assert "resuming at step 1 of 1" in capsys.readouterr().err
 
+
+def test_a_checkpoint_from_imagenet_resumes_without_a_knuckle_head(
+    run, tmp_path, monkeypatch, capsys
+):
     monkeypatch.setattr(trainer, "HandModel", lambda start, pretrained=False: HandModel(start))
     monkeypatch.setattr(trainer, "_finished_model", interrupt)
-    shutil.copy(RELEASED / "scene.png", tmp_path)
-    labels, output = tmp_path / "labels.jsonl", tmp_path / "run.safetensors"
-    labels.write_text((RELEASED / "results.jsonl").read_text().splitlines()[0])
-    recipe = Recipe(steps=1, batch_size=1, scene_size=64, patches_per_scene=2, mining_rounds=0)
-    run = partial(train, [read_dataset(labels)], output, recipe, device="cpu")
     with pytest.raises(KeyboardInterrupt):
         run(start=Architecture(knuckle_head=False))
     monkeypatch.setattr(trainer, "_finished_model", lambda model, *_: model.to_file())
     run(start=Architecture())
     assert "resuming at step 1 of 1" in capsys.readouterr().err
-    assert not HandModel.load(output).architecture.knuckle_head
+    assert not HandModel.load(tmp_path / "run.safetensors").architecture.knuckle_head

@@ -18,7 +18,7 @@ train() {
     python "$here/train_refiner.py" "$start" "$sets/oxford.jsonl" \
         "$data"/{stanford,har,closeup,signs,gloves,rooms} "$sets/gestures.jsonl" \
         --mine "$data"/{stanford,har,rooms} --teacher "$teacher" --steps 9000 \
-        --output "$work/trained.safetensors" "$@"
+        --output "$work/model.safetensors" "$@"
 }
 train --no-hands "$sets"/{animals,faces} --weights 32 26 6 5 5 7 1 5 12 1 --pause 3250
 train --no-hands "$sets"/{animals,faces,crops} --weights 30 24 5 5 5 7 2 5 16 1 8

@@ -21,6 +21,7 @@ from handrot.files import write_atomically
 from handrot.geometry import direction_of, rotate
 from handrot.networks import HandModel, ModelFile
 from handrot.networks.cpu_engine import cpu_engine
+from handrot.networks.export import export_model
 from handrot.networks.proposer import flatten_levels, window_anchors
 from handrot.networks.refiner import PATCH_SIZE, patch_boxes
 from handrot.pipeline.propose import score_levels, window_weights
@@ -118,15 +119,15 @@ def main():
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--pause", type=int, help="stop at this step, to go on with other data")
     parser.add_argument("--learning-rate", type=float, default=1e-4)
-    parser.add_argument("--output", type=Path, required=True, help="a model that is not exported")
+    parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     rate = args.learning_rate
     recipe = Recipe(args.steps, learning_rate=rate, head_learning_rate=rate, weight_decay=0)
 
-    file = ModelFile.read(args.model)
-    lessons = Lessons(file, Scenes(examples.mined_examples(args), recipe, clean=True), recipe)
+    file, pictures = ModelFile.read(args.model), examples.mined_examples(args)
+    lessons = Lessons(file, Scenes(pictures, recipe, clean=True), recipe)
     model = HandModel.load(file)
     refiner = placed(model.refiner, torch.device("cpu"))
     average = AveragedModel(refiner, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
@@ -159,7 +160,10 @@ def main():
             recent = []
     if stop == args.steps:
         model.refiner = average.module
-        model.to_file().write(args.output)
+        exported = export_model(model, [example.image for example in pictures])
+        # The proposer has not changed, so it keeps its rounding and its conv-svm.
+        exported.graphs["pyramid"], exported.extras = file.graphs["pyramid"], file.extras
+        exported.write(args.output)
 
 
 if __name__ == "__main__":

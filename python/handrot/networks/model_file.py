@@ -10,13 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from handrot.files import write_atomically
-from handrot.tensor_files import TensorFormat, checksum
+from handrot.tensor_files import TensorFormat
 
 SHIPPED_MODEL = Path(__file__).parent / "weights" / "small.safetensors"
 SHIPPED_LANDMARKS = SHIPPED_MODEL.with_name("landmarks.safetensors")
-# The shipped hand model has no checksum of its own. Adding one would change the fingerprint by
-# which the checkpoints of handrot 0.1.0 know the model that they started from.
-_SHIPPED_CHECKSUM = "crc32:5726d495"
 
 File = TypeVar("File", bound="ModelFile")
 Network = TypeVar("Network", bound=nn.Module)
@@ -47,12 +44,7 @@ class ModelFile:
 
     @classmethod
     def read(cls: type[File], path: str | os.PathLike) -> File:
-        data = cls._format().read_bytes(path)
-        file = cls.from_bytes(data, os.fspath(path))
-        has_own = b"crc32:" in data[:100]
-        if Path(path) == SHIPPED_MODEL and not has_own and checksum(data) != _SHIPPED_CHECKSUM:
-            raise file.damaged("its checksum does not match: install handrot again")
-        return file
+        return cls.from_bytes(cls._format().read_bytes(path), os.fspath(path))
 
     def write(self, path: str | os.PathLike) -> None:
         refuse_onnx_name(path)

@@ -35,8 +35,10 @@ class Checkpoint:
         write_atomically(path, FORMAT.to_bytes(header, self.tensors))
 
     @classmethod
-    def read(cls, path: Path, settings: dict[str, Any]) -> "Checkpoint":
-        """Refuses a checkpoint of a run with other settings."""
+    def read(
+        cls, path: Path, settings: dict[str, Any], other_starts: tuple[str, ...] = ()
+    ) -> "Checkpoint":
+        """Refuses a checkpoint of a run with other settings. It may have one of `other_starts`."""
         header, tensors = FORMAT.from_bytes(FORMAT.read_bytes(path), str(path))
         version = header.pop("version")
         if version < FORMAT.version:
@@ -48,6 +50,8 @@ class Checkpoint:
             raise FORMAT.damaged(str(path), "its header cannot be read")
         saved = {k: v for k, v in header["settings"].items() if k not in _RETIRED_SETTINGS}
         wanted = json.loads(json.dumps(settings))
+        if saved.get("the start") in other_starts:
+            del saved["the start"]
         changes = [
             f"{name} was {value}, and is now {wanted.get(name)}"
             for name, value in saved.items()
