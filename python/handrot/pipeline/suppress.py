@@ -7,12 +7,12 @@ import torch
 
 from handrot import ops
 from handrot.arrays import Array, library_of
-from handrot.geometry import center_squares
 from handrot.hands import Hands
 from handrot.pipeline.propose import Proposals
 
 FINAL_OVERLAP = 0.55
-_BETWEEN_SHARE = 0.3  # of a box's area, that each of two better ones covers
+_BETWEEN_SHARE = 0.2  # of a box's area, that each of two better ones covers
+_SURE_SCORE = 0.7
 _SAME_LANDMARKS = 0.15  # their mean distance, over the length of the hand
 
 
@@ -53,16 +53,20 @@ def suppress(threshold: float, proposals: Proposals, refined: Hands) -> Found:
 
 
 def is_between(boxes: Array, scores: Array, owners: Array | None = None) -> Array:
-    """Which boxes lie on two better ones. Such a box is made of parts of two close hands."""
-    library, squares = library_of(boxes), center_squares(boxes)
+    """Which doubtful boxes lie on two better ones, and so are made of parts of two close hands.
+
+    Each box counts as a square of its shorter side, so that a row of slim hands does not overlap.
+    """
+    library = library_of(boxes)
+    half = library.minimum(boxes[:, 2], boxes[:, 3]) / 2
     across, down = (
         (library.minimum(high[:, None], high) - library.maximum(low[:, None], low)).clip(0)
-        for low, high in ((squares[:, 0], squares[:, 2]), (squares[:, 1], squares[:, 3]))
+        for low, high in ((boxes[:, axis] - half, boxes[:, axis] + half) for axis in range(2))
     )
-    is_covered = across * down > _BETWEEN_SHARE * boxes[:, 2:3] * boxes[:, 3:4]
+    is_covered = across * down > _BETWEEN_SHARE * (2 * half[:, None]) ** 2
     if owners is not None:
         is_covered = is_covered & (owners[:, None] == owners)
-    return (is_covered & (scores[:, None] < scores)).sum(1) > 1
+    return (scores < _SURE_SCORE) & ((is_covered & (scores[:, None] < scores)).sum(1) > 1)
 
 
 def merge_same_landmarks(found: Found) -> Found:
