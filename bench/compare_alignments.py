@@ -1,52 +1,45 @@
-"""Train the paper's five variants of the refiner at one budget, and print their figures."""
+"""Train the refiner under each way to align a patch, at one budget, and print the figures."""
 
 import argparse
-from dataclasses import replace
+from pathlib import Path
 
-from alignment.comparison import VARIANTS, compare
+from alignment.comparison import SEEDS, VARIANTS, Comparison
+from alignment.photos import load_photos
+from alignment.report import BASELINE, tables
+from alignment.runs import turn_correlation
 from handrot.formats import read_dataset
-from handrot.networks import SHIPPED_MODEL
-from handrot.training import Recipe
-from handrot.training.ranks import join_ranks
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("training", help="the dataset to train on")
-    parser.add_argument("test", help="the dataset to report on")
-    parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--batch-size", type=int, default=8, help="scenes a step, 6 patches each")
-    parser.add_argument("--losses", choices=("dense", "paper"), default="dense")
-    parser.add_argument("--model", default=str(SHIPPED_MODEL), help="whose proposer all share")
-    parser.add_argument("--device")
-    parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--seed", type=int, default=0)
+    for split in ("training", "validation", "test"):
+        parser.add_argument(split, help=f"Oxford's {split} split")
+    parser.add_argument("--output", type=Path, required=True, help="keeps photos and finished runs")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--seeds", nargs="+", type=int, help="by default, those of the docs")
+    parser.add_argument("--steps", type=int, default=1800)
+    parser.add_argument("--rotation-steps", type=int, default=2000)
     args = parser.parse_args()
 
-    training, test = read_dataset(args.training), read_dataset(args.test)
-    chosen = {name: getattr(args, name) for name in ("steps", "batch_size", "losses", "seed")}
-    with join_ranks(args.device) as ranks:
-        full = Recipe.from_imagenet()
-        slower = (args.batch_size / full.batch_size) ** 0.5
-        recipe = replace(
-            full,
-            scene_size=256,
-            learning_rate=slower * full.learning_rate,
-            head_learning_rate=slower * full.head_learning_rate,
-            optimiser="adamw",
-            freeze_depthwise=ranks.device.type == "cpu",
-            **chosen,
-        )
-        results = compare(args.model, training, test, recipe, ranks, args.workers)
-
-    patches = recipe.steps * recipe.batch_size * recipe.patches_per_scene
-    print(f"{recipe.steps} steps, {patches} patches a variant\n")
-    print("| Variant | Patches | AP | Within 10 / 20 / 30 degrees | The paper's AP |")
-    print("|---|---|---|---|---|")
-    for (name, turned), figures in results.items():
-        angles = " / ".join(f"{figures.get(f'within_{d}', 0):.1f}" for d in (10, 20, 30))
-        kind, paper = ("turned", "") if turned else ("unturned", VARIANTS[name].paper_ap)
-        print(f"| {name} | {kind} | {figures['ap']:.1f} | {angles} | {paper} |")
+    folder, test = args.output, read_dataset(args.test)
+    training = load_photos(read_dataset(args.training), folder / "training.pt", for_training=True)
+    tests = {
+        "validation": load_photos(read_dataset(args.validation), folder / "validation.pt"),
+        "test": load_photos(test, folder / "test.pt"),
+        "turned test": load_photos(test, folder / "turned test.pt", turned=True),
+    }
+    comparison = Comparison(training, tests, folder, args.steps, args.rotation_steps)
+    answers = {
+        name: [comparison.answers(name, seed) for seed in args.seeds or range(SEEDS.get(name, 1))]
+        for name in dict.fromkeys([BASELINE, *args.variants])
+    }
+    for key, photos in tests.items():
+        rows = {name: [run[key] for run in runs] for name, runs in answers.items()}
+        print(f"## {key}\n", *tables(rows, photos), "", sep="\n")
+    print("## Correlation of shared features across a quarter turn, on validation\n")
+    for name in answers:
+        refiner = comparison.refiner(name, args.seeds[0] if args.seeds else 0)
+        print(f"- {name}: {turn_correlation(refiner, tests['validation']):.2f}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 
-from alignment.variants import AlignedRefiner
 from handrot.geometry import tight_bounds
 from handrot.networks import Architecture, HandModel
 from handrot.networks.proposer import window_anchors
@@ -159,19 +158,6 @@ def test_a_folding_model_is_blind_to_a_red_blue_swap(batch):
     assert torch.equal(model.proposer(images), model.proposer(images.flip(1)))
     patches = images[..., :104, :104]
     assert torch.equal(model.refiner(patches)[1], model.refiner(patches.flip(1))[1])
-
-
-def test_alignments_differ_only_in_the_frame(model, batch):
-    patches = batch.clean[..., :104, :104] / 255
-    truth, steer = torch.tensor([0.0, 1]).expand(4, 2), torch.ones(4, dtype=torch.bool)
-    answers = {
-        name: AlignedRefiner(model.refiner, name)(patches, truth, steer)
-        for name in ("derotation", "none", "transformer", "true")
-    }
-    torch.testing.assert_close(answers["derotation"].outputs, model.refiner(patches)[1])
-    torch.testing.assert_close(answers["true"].frame, truth)
-    # A new transformer is the identity.
-    torch.testing.assert_close(answers["transformer"], answers["none"], atol=1e-3, rtol=0)
 
 
 def test_the_schedule_follows_the_recipe():

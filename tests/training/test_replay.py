@@ -1,14 +1,11 @@
 """Steps replayed as CUDA graphs: on a GPU, and on the host under the rules of a capture."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
-from alignment import comparison
 from gpu.devices import NEEDS_GPU
 from gpu.stand_in import CaptureRules
-from handrot.networks import SHIPPED_MODEL, HandModel
+from handrot.networks import HandModel
 from handrot.pipeline.cuda import graphs
 from handrot.training import Recipe
 from handrot.training.data.scenes import Scenes
@@ -35,8 +32,7 @@ def replay_on_host(monkeypatch):
         return run, pool
 
     monkeypatch.setattr(graphs, "capture", capture)
-    for module in (learner, comparison):
-        monkeypatch.setattr(module, "replayed", replay.Replay)
+    monkeypatch.setattr(learner, "replayed", replay.Replay)
 
 
 def test_a_step_neither_waits_for_the_device_nor_sends_it_data(examples, monkeypatch):
@@ -44,15 +40,6 @@ def test_a_step_neither_waits_for_the_device_nor_sends_it_data(examples, monkeyp
     expected = losses_of(examples, cpu)
     replay_on_host(monkeypatch)
     torch.testing.assert_close(losses_of(examples, cpu), expected)
-
-
-def test_nor_does_a_step_of_the_comparison(samples, monkeypatch):
-    replay_on_host(monkeypatch)
-    monkeypatch.setattr(replay, "EAGER_CALLS", 1)
-    recipe, cpu = replace(RECIPE, steps=3), Ranks(torch.device("cpu"))
-    results = comparison.compare(str(SHIPPED_MODEL), samples, samples[:1], recipe, cpu, 0, False)
-    assert set(results) == {(name, t) for name in comparison.VARIANTS for t in (False, True)}
-    assert all(0 <= figures["ap"] <= 100 for figures in results.values())
 
 
 @pytest.mark.gpu
