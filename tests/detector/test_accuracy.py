@@ -3,8 +3,10 @@
 import pytest
 
 from handrot import Detector
+from handrot._opencv import cv2
 from handrot.evaluation import evaluate
 from handrot.formats import read_dataset
+from handrot.images import find_images, to_rgb
 
 
 @pytest.mark.parametrize(
@@ -25,3 +27,10 @@ def test_landmarks(shared_data, name, floors):
     figures = evaluate(samples, Detector().detect_many(s.image for s in samples)).figures()
     for key, floor in zip(("pck_0.1", "pck_0.2", "side"), floors, strict=True):
         assert figures[key] >= floor
+
+
+def test_few_enlarged_faces_are_taken_for_hands(shared_data):
+    paths = find_images(shared_data / "faces" / "caltech_faces")[5::10]
+    faces = (cv2.resize(to_rgb(path), (256, 256), interpolation=cv2.INTER_CUBIC) for path in paths)
+    wrong = sum(len(hands) > 0 for hands in Detector(landmarks=False).detect_many(faces))
+    assert len(paths) > 600 and wrong <= 11
