@@ -109,8 +109,7 @@ def batches(photos: Sequence[Photo], size: int, hands_only: bool = False) -> Ite
         chosen = [photos[index] for index in torch.randint(len(photos), (PHOTOS_A_BATCH,))]
         patches = _draw(chosen, BATCH * (1 + hands_only))
         if hands_only:
-            kept = patches.is_directed.int().topk(BATCH).indices
-            patches = Patches(*(column[kept] for column in patches))
+            patches = patches.take(patches.is_directed.int().topk(BATCH).indices)
         boxes = functional.pad(patches.boxes[:, :4], [0, 1])
         boxes[:, 4] = 360 * torch.rand(BATCH)
         proposed = patches.boxes[:, 4] - boxes[:, 4]

@@ -10,6 +10,7 @@ from torch.nn import functional
 from handrot.geometry import direction_of
 from handrot.networks.layers import conv_block
 from handrot.networks.refiner import PATCH_CONTEXT, PATCH_SIZE, RefinerNet, turn_upright
+from handrot.training.objective.detector import STEERING
 from handrot.training.objective.losses import RefinerOutputs
 
 STRIDE = 8
@@ -25,7 +26,7 @@ class Variant:
     angle: Literal["network", "label", "proposer"] = "network"
     separate: bool = False
     """The shared and rotation networks stay as the rotation phase left them."""
-    steering: float = 0.1
+    steering: float = STEERING
     """The share of the detection loss's gradient that reaches the angle."""
     frozen_layers: int = 4
     """The first modules of the shared network. Four hold its three convolutions before stride 8."""

@@ -15,7 +15,6 @@ from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from tqdm import tqdm
 
-from handrot import ops
 from handrot._opencv import cv2
 from handrot.files import write_atomically
 from handrot.geometry import direction_of, rotate
@@ -23,7 +22,6 @@ from handrot.networks import HandModel, ModelFile
 from handrot.networks.cpu_engine import cpu_engine
 from handrot.networks.export import export_model
 from handrot.networks.proposer import flatten_levels, window_anchors
-from handrot.networks.refiner import PATCH_SIZE, patch_boxes
 from handrot.pipeline.propose import score_levels, window_weights
 from handrot.pipeline.refine import MIRROR_SIGNS, refiner_views
 from handrot.training import Recipe
@@ -33,10 +31,10 @@ from handrot.training.data.scenes import Scenes
 from handrot.training.objective.anchoring import patch_drift
 from handrot.training.objective.detector import run_refiner
 from handrot.training.objective.fast_layers import accelerated
-from handrot.training.objective.losses import Patches, RefinerOutputs, refiner_losses
+from handrot.training.objective.losses import RefinerOutputs, refiner_losses
 from handrot.training.objective.phases import freeze
 from handrot.training.objective.precision import placed
-from handrot.training.objective.sampling import choose_patches, proposer_peaks
+from handrot.training.objective.sampling import choose_patches, cut_patches, proposer_peaks
 from handrot.training.running.checkpoint import section
 from handrot.training.running.optimiser import Optimiser
 
@@ -60,15 +58,6 @@ def spoiled(scene, random):
     return scene._replace(pixels=pixels)
 
 
-def cut(images, patches):
-    squares = patch_boxes(patches.boxes)
-    return ops.upright_patches(images, squares, PATCH_SIZE, image_index=patches.image_index)
-
-
-def take(patches, index):
-    return Patches(*(column[index] for column in patches))
-
-
 class Lessons:
     """Each step's patches, with their labels and the starting model's answers."""
 
@@ -87,18 +76,18 @@ class Lessons:
         outputs = flatten_levels(score_levels(self.engine, self.windows, batch.images))
         peaks, logits = proposer_peaks(outputs, self.anchors, recipe.scene_size)
         patches = choose_patches(peaks, logits, batch.targets, DRAWN, recipe.losses)
-        pixels = cut(batch.images, patches)
+        pixels = cut_patches(batch.images, patches)
 
         is_background = patches.is_counted & ~patches.is_hand
         rank = torch.full([DRAWN], torch.inf)
         rank[is_background] = refiner_views(self.engine, False, pixels[is_background])[:, 0, 2]
         kept = (rank + 1.5 * torch.randn(DRAWN)).topk(KEPT).indices
-        patches, is_taught = take(patches, kept), ~is_background[kept]
+        patches, is_taught = patches.take(kept), ~is_background[kept]
 
         taught = torch.zeros(KEPT, len(MIRROR_SIGNS))
         taught[:, 2] = BACKGROUND_LOGIT
         if is_taught.any():
-            taught[is_taught] = self._answers(cut(batch.clean, take(patches, is_taught)))
+            taught[is_taught] = self._answers(cut_patches(batch.clean, patches.take(is_taught)))
         frame = direction_of(torch.zeros(KEPT))
         return pixels[kept] / 255, patches, RefinerOutputs(taught[:, :2], frame, taught[:, 2:])
 

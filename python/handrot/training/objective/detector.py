@@ -77,13 +77,14 @@ class Objective(nn.Module):
         peaks, logits = proposer_peaks(windows.detach(), anchors, size)
         count = len(windows) * recipe.patches_per_scene
         patches = choose_patches(peaks, logits, batch.targets, count, recipe.losses)
-        answers = run_refiner(self.refiner, cut_patches(batch.images, patches), patches.is_directed)
+        pixels = cut_patches(batch.images, patches) / 255
+        answers = run_refiner(self.refiner, pixels, patches.is_directed)
         losses |= self._phase_losses(answers, patches, self.phase, recipe.losses)
 
         if self.teacher is not None:
             with mixed_precision(device):
                 taught_windows = self.teacher.proposer(batch.clean / 255)
-            clean = cut_patches(batch.clean, patches)
+            clean = cut_patches(batch.clean, patches) / 255
             taught = run_refiner(self.teacher.refiner, clean, patches.is_directed)
             losses["window drift"] = recipe.anchoring * window_drift(windows, taught_windows)
             losses["patch drift"] = recipe.anchoring * patch_drift(answers, taught)

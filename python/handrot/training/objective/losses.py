@@ -43,6 +43,9 @@ class Patches(NamedTuple):
     def is_directed(self) -> Tensor:
         return self.is_hand & (self.targets[:, HAS_DIRECTION] > 0)
 
+    def take(self, index: Tensor) -> "Patches":
+        return Patches(*(column[index] for column in self))
+
 
 def take_rows(rows: Tensor, index: Tensor) -> Tensor:
     """rows[b, index[b, k]] for (B, R, C) rows and a (B, K) index."""

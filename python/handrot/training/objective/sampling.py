@@ -104,6 +104,6 @@ def choose_patches(
 
 
 def cut_patches(images: Tensor, patches: Patches) -> Tensor:
-    """Network input in 0..1, from the uint8 images."""
+    """The refiner's patches of uint8 images, as uint8."""
     squares = patch_boxes(patches.boxes)
-    return ops.upright_patches(images, squares, PATCH_SIZE, image_index=patches.image_index) / 255
+    return ops.upright_patches(images, squares, PATCH_SIZE, image_index=patches.image_index)
