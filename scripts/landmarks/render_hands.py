@@ -31,7 +31,7 @@ SKIN_TONES = np.array(
 )
 CONTEXT = 2.3  # a picture's side over the hand's length
 GLOVE_SHARE, SLEEVE_SHARE, HOLDING_SHARE, PAIR_SHARE = 0.12, 0.45, 0.3, 0.25
-FITTED_POSES, ALIGNING_RENDERS = 6000, 1200
+FITTED_POSES, ALIGNING_RENDERS = 6000, 500
 
 
 class Figure(NamedTuple):

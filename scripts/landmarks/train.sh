@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Train the landmark network on a GPU, from the sets that prepare.sh makes.
+# Train the landmark network on a GPU, from the labels that label_hands.py wrote into WORK.
 #
-# usage: train.sh HANDS MEDIAPIPE_TFLITE VALIDATION OUTPUT [options of handrot train]
+# usage: train.sh HANDS MEDIAPIPE_TFLITE WORK [options of handrot train]
 set -euo pipefail
-[ $# -ge 4 ] || { sed -n '4s/^# //p' "$0" >&2; exit 2; }
-hands=$1 mediapipe=$2 validation=$3 output=$4
-shift 4
+[ $# -ge 3 ] || { sed -n '4s/^# //p' "$0" >&2; exit 2; }
+hands=$1 mediapipe=$2 work=$3
+shift 3
 
-python -m handrot train --landmarks --mediapipe "$mediapipe" \
-    "$hands"/{photos,closeups}/mediapipe.jsonl "$hands/rendered/labels.jsonl" \
-    "$hands/not-hands/boxes.jsonl" --weights 44,28,24,4 --steps 30000 --int8-share 0.04 \
-    --validation "$validation" --output "$output" "$@"
+python -m handrot train --landmarks --mediapipe "$mediapipe" "$work"/{photos,closeups}.jsonl \
+    "$hands"/rendered/labels.jsonl "$hands"/not-hands/{stanford,rooms}/boxes.jsonl \
+    --weights 45,35,17,2,1 --steps 60000 --learning-rate 4e-4 --int8-share 0.03 \
+    --output "$work/landmarks.safetensors" "$@"

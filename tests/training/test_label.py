@@ -53,7 +53,7 @@ def test_keep_boxes_adds_only_the_knuckle_angles_that_are_sure(drawn_labels, tmp
 
     bare, output = tmp_path / "bare.jsonl", tmp_path / "labels.jsonl"
     bare.write_text(drawn_labels.read_text().replace("knuckle_angle", "unused"))
-    monkeypatch.setattr(label, "MediaPipeTeacher", lambda _: teacher)
+    monkeypatch.setattr(label, "MediaPipeTeacher", lambda *_: teacher)
     monkeypatch.setattr(label, "fingerprint", str)
     words = ["label", str(bare), "--images", str(drawn_labels.parent), "--keep-boxes", "-q"]
     assert main([*words, "--knuckles", "model.tflite", "-o", str(output)]) == 0

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--sure runs from 0 to 1, got {args.sure}")
     if args.doubt_missed and not args.keep_boxes:
         raise ValueError("--doubt-missed completes a labelled dataset, and needs --keep-boxes")
-    mediapipe = MediaPipeTeacher(args.mediapipe) if args.mediapipe else None
+    mediapipe = MediaPipeTeacher(args.mediapipe, args.device) if args.mediapipe else None
     if not args.keep_boxes:
         return run_batch(args, partial(_labeller, args, mediapipe))
     if not (mediapipe or args.landmarks or args.doubt_missed):

@@ -32,7 +32,7 @@ def _mirror_signs() -> np.ndarray:
     return signs
 
 
-_MIRROR_SIGNS = _mirror_signs()
+MIRROR_SIGNS = _mirror_signs()
 
 
 class Located(NamedTuple):
@@ -62,7 +62,7 @@ class Landmarker:
         self, batch: Batch, squares: np.ndarray, owners: np.ndarray
     ) -> Pending[LandmarkOutputs]:
         if not len(squares):
-            return lambda: LandmarkOutputs.of(_MIRROR_SIGNS[:0])
+            return lambda: LandmarkOutputs.of(MIRROR_SIGNS[:0])
         views = self._runner.run_on_patches(self.network, self.patch_size, batch, squares, owners)
         return then(views, mean_of_views)
 
@@ -87,7 +87,7 @@ def landmark_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:
 def mean_of_views(views: Array) -> LandmarkOutputs:
     if views.shape[1] == 1:
         return LandmarkOutputs.of(views[:, 0])
-    return LandmarkOutputs.of((views[:, 0] + views[:, 1] * constant_like(views, _MIRROR_SIGNS)) / 2)
+    return LandmarkOutputs.of((views[:, 0] + views[:, 1] * constant_like(views, MIRROR_SIGNS)) / 2)
 
 
 def points_in_image(squares: Array, outputs: LandmarkOutputs) -> Array:

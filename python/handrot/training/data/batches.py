@@ -3,9 +3,9 @@
 import gc
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -68,7 +68,22 @@ def load_batches(
             yield recent[0].mirrored()
 
 
-def start_worker(_index: int) -> None:
+def loader(items: Any, collate: Callable, workers: int, **options: Any) -> DataLoader:
+    """Its workers are forked where they can be, and it leaves torch's random state alone."""
+    if workers:
+        gc.collect()  # a forked worker would crash on freeing garbage that holds CUDA memory
+    return DataLoader(
+        items,
+        collate_fn=collate,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),
+        **options,
+    )
+
+
+def _start_worker(_index: int) -> None:
     # Not 1, which would wait for the parent's threads to end.
     cv2.setNumThreads(0)
 
@@ -79,24 +94,19 @@ def _fresh_batches(
     indices = [
         range(n * batch_size + ranks.index, (n + 1) * batch_size, ranks.count) for n in numbers
     ]
-    loader = DataLoader(
+    batches = loader(
         scenes,
-        batch_sampler=indices,  # type: ignore[arg-type]
-        collate_fn=partial(collate, rows=scenes.rows),
-        num_workers=workers,
+        partial(collate, rows=scenes.rows),
+        workers,
+        batch_sampler=indices,
         pin_memory=ranks.device.type == "cuda",
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-        worker_init_fn=start_worker,
-        generator=torch.Generator(),
     )
-    if workers:
-        gc.collect()  # a forked worker would crash on freeing garbage that holds CUDA memory
     if ranks.device.type == "cpu":
-        yield from loader
+        yield from batches
         return
     # On a stream of its own, the copy overlaps the step before.
     uploads = torch.cuda.Stream(ranks.device)
-    for batch in loader:
+    for batch in batches:
         with torch.cuda.stream(uploads):
             uploaded = Batch(*(part.to(ranks.device) for part in batch))
         for part in uploaded:

@@ -1,6 +1,5 @@
 """Every labelled hand, cut out once with its surroundings and kept where training reads it."""
 
-import sys
 import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from handrot import ops, skeleton
@@ -17,7 +15,7 @@ from handrot.formats import Sample
 from handrot.geometry import direction_of, rotate
 from handrot.images import as_tensor, to_rgb
 from handrot.networks.landmarks import PATCH_CONTEXT, WORLD_UNIT, patch_boxes
-from handrot.training.data.batches import start_worker
+from handrot.training.data.batches import loader
 
 CROP_SIZE = 192
 CROP_SPAN = 1.4  # a crop's side over a patch's, which leaves room to move and turn
@@ -63,17 +61,9 @@ def cut_hands(
         raise ValueError("the training data has no labelled landmark")
     own_squares = np.split(squares, np.cumsum(counts)[:-1])
     wanted = [pair for pair in zip(samples, own_squares, strict=True) if len(pair[1])]
-    loader: DataLoader = DataLoader(
-        wanted,  # type: ignore[arg-type]
-        _SAMPLES_A_TASK,
-        collate_fn=_cut,
-        num_workers=workers,
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-        worker_init_fn=start_worker,
-        generator=torch.Generator(),
-    )
+    parts = loader(wanted, _cut, workers, batch_size=_SAMPLES_A_TASK)
     pixels, filled = _storage((len(squares), CROP_SIZE, CROP_SIZE, 3), device), 0
-    for crops in tqdm(loader, "cutting out hands", leave=False, disable=not progress):
+    for crops in tqdm(parts, "cutting out hands", leave=False, disable=not progress):
         pixels[filled : filled + len(crops)] = crops
         filled += len(crops)
 
@@ -89,6 +79,10 @@ def cut_hands(
     )
 
 
+def point_weights(scores: np.ndarray) -> np.ndarray:
+    return ((scores - _USABLE_SCORE) / (_GOOD_SCORE - _USABLE_SCORE)).clip(0, 1)
+
+
 def _squares_and_targets(samples: Sequence[Sample]) -> tuple[np.ndarray, LandmarkTargets]:
     """The patch of each crop, which has no size yet where it is not a hand, and its labels."""
     nothing = Sample.from_boxes("", np.zeros((1, 5)))
@@ -102,8 +96,7 @@ def _squares_and_targets(samples: Sequence[Sample]) -> tuple[np.ndarray, Landmar
         column(name)[counted].astype(np.float32)
         for name in ("boxes", "landmarks", "landmark_scores", "world_landmarks", "right")
     )
-    weights = ((scores - _USABLE_SCORE) / (_GOOD_SCORE - _USABLE_SCORE)).clip(0, 1)
-    weights = np.nan_to_num(weights, nan=1) * np.isfinite(points).all(2)
+    weights = np.nan_to_num(point_weights(scores), nan=1) * np.isfinite(points).all(2)
     has_axis = weights[:, [skeleton.WRIST, skeleton.MIDDLE_KNUCKLE]].min(1) > 0
     boxes[:, 4] = np.where(has_axis, skeleton.knuckle_angle(points), boxes[:, 4])
     is_hand = boxes[:, 2] > 0

@@ -26,9 +26,7 @@ class Optimiser:
         groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
         stacks: dict[int, dict[nn.Parameter, float]] = defaultdict(dict)
         for name, parameter in nn.ModuleList(networks).named_parameters():
-            is_trunk = any(part in name for part in _TRUNK_PARAMETERS)
-            rate = recipe.learning_rate if is_trunk else recipe.head_learning_rate
-            is_kernel = parameter.ndim > 1
+            rate, is_kernel = self.peak_rate(name, recipe), parameter.ndim > 1
             if (
                 recipe.optimiser == "muon"
                 and min(parameter.shape[:2]) * is_kernel >= _LEAST_MATRIX_SIDE
@@ -49,6 +47,10 @@ class Optimiser:
             fused=True,
             capturable=parameter.is_cuda,
         )
+
+    def peak_rate(self, name: str, recipe: Recipe) -> float:
+        is_trunk = any(part in name for part in _TRUNK_PARAMETERS)
+        return recipe.learning_rate if is_trunk else recipe.head_learning_rate
 
     def set_rate(self, factor: float) -> None:
         self._rate_factor.fill_(factor)
