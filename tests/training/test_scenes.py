@@ -16,6 +16,7 @@ from handrot.training.data.scenes import Scenes, mosaic, visible_targets
 from handrot.training.data.targets import (
     ANGLE,
     HAND,
+    HAS_DIRECTION,
     IGNORED,
     KIND,
     KNUCKLE,
@@ -131,6 +132,50 @@ def test_a_cut_hand_keeps_its_visible_part(cut, expected):
     view = plain_view([64, 64, 32, 48, 0])
     hand_edits.cut_frame(view, np.array([0, cut]), side=2)
     assert visible_targets(view)[0, [0, 1, 2, 3, KIND]] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("length", "cut", "side", "is_directed", "kind"),
+    [
+        (96, 35, 2, True, HAND),  # the fingertips
+        (96, 45, 1, True, HAND),  # one side
+        (96, 93, 0, True, IGNORED),  # the wrist
+        (96, 35, 2, False, IGNORED),  # perhaps the wrist
+        (96, 26, 2, True, IGNORED),  # too little of it
+        (30, 55, 2, True, IGNORED),  # too few pixels
+    ],
+)
+def test_a_sliver_counts_if_it_is_large_and_not_the_wrist(length, cut, side, is_directed, kind):
+    view = plain_view([64, 64, length * 2 // 3, length, 0])
+    view.targets[:, HAS_DIRECTION] = is_directed
+    hand_edits.cut_frame(view, np.array([cut, cut]), side)
+    assert visible_targets(view)[0, KIND] == kind
+
+
+def test_a_close_up_keeps_its_label_on_the_hand():
+    view = plain_view([60, 90, 24, 32, 0], size=256)
+    hand_edits.come_closer(view, view.targets[0].copy(), np.random.default_rng(0))
+    skin, (x, y, width, height) = view.pixels[..., 0] > 125, view.targets[0, :4]
+    assert width > 55 and skin.sum() == pytest.approx(width * height, rel=0.05)
+    assert centroid(skin) == pytest.approx([x, y], abs=0.6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_pasted_hand_loses_its_surroundings_and_is_not_the_only_thing_pasted(seed):
+    view, backdrop = plain_view([64, 64, 32, 48, 0], 512), plain_view([64, 64, 20, 20, 0], 512)
+    backdrop.pixels[:] = 0
+    backdrop.targets = make_targets(np.array([[64, 64, 20, 20, 0], [500, 12, 20, 20, 0]]), HAND)
+    hand_edits.paste_onto(view, backdrop, np.random.default_rng(seed))
+    is_pasted = view.pixels.any(-1)
+    assert (view.pixels[48:80, 56:72] == (210, 150, 120)).all() and is_pasted.mean() < 0.25
+    assert is_pasted.sum() > is_pasted[:110, :110].sum() + 100
+    assert view.targets[:, KIND].tolist() == [HAND, IGNORED, HAND]
+
+
+def test_a_hand_too_small_to_cut_out_is_ignored():
+    view, random = plain_view([64, 64, 10, 12, 0]), np.random.default_rng(0)
+    hand_edits.paste_onto(view, hand_edits.plain_backdrop((128, 128), random), random)
+    assert view.targets[:, KIND].tolist() == [IGNORED]
 
 
 def test_a_close_frame_holds_the_whole_hand_or_lies_elsewhere():

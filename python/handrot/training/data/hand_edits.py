@@ -1,4 +1,4 @@
-"""Edits that make rare hands common: gloves, overlapping pairs, close frames and cut hands."""
+"""Edits that make rare hands common: gloves, pairs, cut-outs, close-ups and cut hands."""
 
 import numpy as np
 
@@ -6,16 +6,23 @@ from handrot._opencv import cv2
 from handrot.training.data.targets import (
     ANGLE,
     HAND,
+    HARD_NEGATIVE,
     IGNORED,
     KIND,
     box_axes,
     box_size,
+    make_targets,
     move_targets,
 )
 from handrot.training.data.views import View, similarity_between, warp
 
 MIN_EDITED_SIZE = 20
 SKIN_CHROMA_TOLERANCE = 0.06
+CLOSE_UP_SIZES, MOST_ENLARGEMENT = (70, 150), 4
+MOST_CUT_OUTS, DECOYS = 4, 2
+MIN_CUT_OUT_SIZE, DECOY_SIZES = 14, (16, 110)
+MATTE_SHARE = 0.3
+OUTLINE_CORNERS = 12
 
 
 def pick_hand(view: View, random: np.random.Generator) -> np.ndarray | None:
@@ -71,6 +78,66 @@ def add_overlapping_hand(view: View, hand: np.ndarray, random: np.random.Generat
     view.targets = np.concatenate([view.targets, added])
 
 
+def come_closer(view: View, hand: np.ndarray, random: np.random.Generator) -> None:
+    """Enlarge the view about the hand, to the size of one that is near the camera."""
+    shape = view.covered.shape
+    size = min(random.uniform(*CLOSE_UP_SIZES), 0.6 * min(shape))
+    scale = float(np.clip(size / box_size(hand), 1, MOST_ENLARGEMENT))
+    target = random.uniform(0.35, 0.65, 2) * shape[::-1]
+    similarity = similarity_between(hand[:2], target, scale, 0, mirror=False)
+    view.pixels = warp(view.pixels, similarity, shape, cv2.BORDER_REPLICATE)
+    view.covered = warp(view.covered, similarity, shape, cv2.BORDER_CONSTANT)
+    view.targets = move_targets(view.targets, similarity)
+
+
+def plain_backdrop(shape: tuple[int, int], random: np.random.Generator) -> View:
+    """A blurred wall or a blank page, of any brightness."""
+    colour = random.uniform(0, 270) + random.normal(0, 20, 3)
+    blotches = colour + random.uniform(0, 20) * random.normal(size=(5, 5, 3))
+    pixels = cv2.resize(blotches.clip(0, 255).astype(np.uint8), shape[::-1])
+    return View(pixels, np.ones(shape, np.uint8), make_targets(np.empty((0, 5)), HAND))
+
+
+def paste_onto(view: View, backdrop: View, random: np.random.Generator) -> None:
+    """Cut out the hands, and other things too so that an outline is no clue, and drop the rest."""
+    targets, extent = view.targets, view.covered.shape[::-1]
+    is_inside = (abs(targets[:, :2] / extent - 0.5) < 0.5).all(1)
+    is_subject = np.isin(targets[:, KIND], (HAND, HARD_NEGATIVE)) & is_inside
+    usable = np.flatnonzero(is_subject & (box_size(targets) > MIN_CUT_OUT_SIZE))
+    kept = random.permutation(usable)[:MOST_CUT_OUTS]
+
+    sizes = np.exp(random.uniform(*np.log(DECOY_SIZES), (DECOYS, 1))) * [0.85, 1.15]
+    centers = random.uniform(0.15, 0.85, (DECOYS, 2)) * extent
+    decoys = np.column_stack([centers, sizes, random.uniform(0, 360, DECOYS)])
+    matte = _cut_out(view.pixels, np.concatenate([targets[kept, :5], decoys]), random)
+    view.pixels = cv2.blendLinear(view.pixels, backdrop.pixels, matte, 1 - matte)
+
+    # A hand that was left out may still show through a neighbour's outline.
+    is_lost = ~np.isin(np.arange(len(targets)), kept)
+    targets[is_lost & (targets[:, KIND] == HAND), KIND] = IGNORED
+    behind = backdrop.targets.copy()
+    for row in behind:
+        reach = box_size(row) / 2
+        (left, top), (right, bottom) = np.maximum([row[:2] - reach, row[:2] + reach], 0).astype(int)
+        if matte[top:bottom, left:right].sum() > 0.2 * row[2] * row[3]:
+            row[KIND] = IGNORED
+    view.targets = np.concatenate([targets, behind])
+
+
+def _cut_out(pixels: np.ndarray, boxes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """(H, W) weights in 0..1: each box's own colours, or a rough outline around each."""
+    if random.random() < MATTE_SHARE:
+        return (2 * np.max([hand_matte(pixels, box) for box in boxes], 0)).clip(0, 1)
+    matte = np.zeros(pixels.shape[:2], np.float32)
+    spokes = box_axes(np.arange(OUTLINE_CORNERS) * 360 / OUTLINE_CORNERS)[:, 0]
+    for box in boxes:
+        radii = random.uniform(1.1, 1.5) + random.uniform(-0.12, 0.12, (OUTLINE_CORNERS, 1))
+        outline = box[:2] + (spokes * radii * box[2:4] / 2) @ box_axes(box[ANGLE]).T
+        cv2.fillPoly(matte, [np.rint(outline - 0.5).astype(np.int32)], (1,))
+    softness = int(random.choice([1, 3, 5]))
+    return cv2.blur(matte, (softness, softness))
+
+
 def cut_frame(view: View, point: np.ndarray, side: int) -> None:
     """End the picture at `point` on one side: 0 top, 1 right, 2 bottom, 3 left."""
     x, y = np.maximum(point, 0).astype(int)
@@ -82,7 +149,7 @@ def cut_through_hand(view: View, hand: np.ndarray, random: np.random.Generator) 
     wrist_side = round(float(hand[ANGLE]) / 90 + 2) % 4
     side = wrist_side if random.random() < 0.6 else int(random.integers(4))
     outward = -box_axes(90.0 * side)[:, 1]
-    cut_frame(view, hand[:2] + outward * random.uniform(-0.1, 0.55) * box_size(hand), side)
+    cut_frame(view, hand[:2] + outward * random.uniform(-0.4, 0.5) * box_size(hand), side)
 
 
 def frame_closely(view: View, hand: np.ndarray, random: np.random.Generator) -> None:

@@ -4,9 +4,10 @@ import numpy as np
 
 from handrot._opencv import cv2
 
-GREY_SHARE = 0.18
+GREY_SHARE = 0.25
+INFRARED_SHARE = 0.25  # of the grey views
 DARK_SHARE = 0.05
-JPEG_SHARE = 0.22
+JPEG_SHARE = 0.3
 JPEG_ZOOMS = (0.9, 1.3)
 DEFOCUS_SHARE = 0.05
 MOTION_BLUR_SHARE = 0.06
@@ -21,6 +22,9 @@ def recolour(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     mixing = saturation * np.eye(3) + (1 - saturation) * LUMA
     if not is_grey:
         mixing *= random.uniform(0.9, 1.1, (3, 1))
+    elif random.random() < INFRARED_SHARE:
+        # An infrared camera sees skin much as the red channel does.
+        mixing += random.random() * ([1, 0, 0] - LUMA)
 
     levels = np.arange(256) / 255 * random.uniform(0.65, 1.3) + random.uniform(-0.05, 0.06)
     levels = levels.clip(0, 1) ** np.exp(random.uniform(-0.35, 0.35))

@@ -1,6 +1,6 @@
 """The endless, seeded stream of augmented training scenes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from handrot.training.data.targets import (
     COLUMNS,
     HAND,
     HARD_NEGATIVE,
+    HAS_DIRECTION,
     IGNORED,
     KIND,
     box_axes,
@@ -26,18 +27,24 @@ from handrot.training.data.targets import (
 from handrot.training.data.views import View, random_view
 from handrot.training.recipe import Recipe
 
-WHOLE_SHARE, HALVED_SHARE = 0.4, 0.35  # the other scenes have four views
+WHOLE_SHARE, HALVED_SHARE = 0.35, 0.4  # the other scenes have four views
 MOST_VIEWS = 4
 MOST_ROWS = 256
-GLOVE_SHARE = 0.03
+GLOVE_SHARE = 0.05
 PAIR_SHARE = 0.04
-CUT_HAND_SHARE = 0.08
-CLOSE_FRAME_SHARE = 0.1
+CLOSE_UP_SHARE = 0.08
+PASTED_SHARE, PLAIN_BACKDROP_SHARE = 0.07, 0.6
+# Of the other views, and of the close-ups.
+CUT_HAND_SHARES = 0.08, 0.7
+CLOSE_FRAME_SHARES = 0.08, 0.4
 MIN_HAND_SIZE = 9
 # A hand counts from this visible share of its box, and is ignored between the two.
 COUNTED_SHARE, VANISHED_SHARE = 0.45, 0.05
-PROBES = 8
+# Less will do if it is large, and is neither the wrist's end nor an empty corner of the box.
+SLIVER_SHARE, MIN_SLIVER_SIZE, WRIST_OFFSET = 0.1, 18, 0.12
+PROBES = 16
 _PROBE_GRID = (np.mgrid[:PROBES, :PROBES].reshape(2, -1) + 0.5) / PROBES - 0.5
+_IN_ELLIPSE = np.hypot(*_PROBE_GRID) < 0.5
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,13 @@ def visible_targets(view: View) -> np.ndarray:
     targets[:, :2] += (axes @ (low + high)[..., None])[..., 0] / 2
     targets[:, 2:4] *= np.abs(high - low)
 
-    is_faint = (share < COUNTED_SHARE) | (box_size(targets) < MIN_HAND_SIZE)
+    is_sliver = (
+        (seen[:, _IN_ELLIPSE].mean(1) >= SLIVER_SHARE)
+        & (box_size(targets) >= MIN_SLIVER_SIZE)
+        & (seen @ _PROBE_GRID[1] < WRIST_OFFSET * seen.sum(1))
+        & (targets[:, HAS_DIRECTION] > 0)
+    )
+    is_faint = ((share < COUNTED_SHARE) & ~is_sliver) | (box_size(targets) < MIN_HAND_SIZE)
     targets[is_faint & (targets[:, KIND] == HAND), KIND] = IGNORED
     return targets[(share > VANISHED_SHARE) & ~(is_faint & (targets[:, KIND] == HARD_NEGATIVE))]
 
@@ -127,17 +140,33 @@ class Scenes(torch.utils.data.Dataset):
         return Scene(degrade(pixels, random), clean, targets)
 
     def _view(self, shape: tuple[int, int], random: np.random.Generator) -> View:
+        view = self._unedited_view(shape, random)
+
+        def sometimes(share: float, edit: Callable[..., None]) -> bool:
+            hand = hand_edits.pick_hand(view, random) if random.random() < share else None
+            if hand is not None:
+                edit(view, hand, random)
+            return hand is not None
+
+        sometimes(GLOVE_SHARE, hand_edits.put_on_glove)
+        sometimes(PAIR_SHARE, hand_edits.add_overlapping_hand)
+        is_close = sometimes(CLOSE_UP_SHARE, hand_edits.come_closer)
+        if random.random() < PASTED_SHARE:
+            hand_edits.paste_onto(view, self._backdrop(shape, random), random)
+        if not sometimes(CLOSE_FRAME_SHARES[is_close], hand_edits.frame_closely):
+            sometimes(CUT_HAND_SHARES[is_close], hand_edits.cut_through_hand)
+        return view
+
+    def _backdrop(self, shape: tuple[int, int], random: np.random.Generator) -> View:
+        if random.random() < PLAIN_BACKDROP_SHARE:
+            return hand_edits.plain_backdrop(shape, random)
+        view = self._unedited_view(shape, random)
+        pixels = cv2.copyTo(view.pixels, view.covered, np.full_like(view.pixels, GREY_BYTE))
+        return View(pixels, view.covered, visible_targets(view))
+
+    def _unedited_view(self, shape: tuple[int, int], random: np.random.Generator) -> View:
         example = self._examples[self._cumulative_share.searchsorted(random.random())]
         image, scale = self._pictures[example.image]
         targets = example.targets.copy()
         targets[:, :4] *= scale
-        view = random_view(image, targets, shape, random)
-        for share, edit in (
-            (GLOVE_SHARE, hand_edits.put_on_glove),
-            (PAIR_SHARE, hand_edits.add_overlapping_hand),
-            (CUT_HAND_SHARE, hand_edits.cut_through_hand),
-            (CLOSE_FRAME_SHARE, hand_edits.frame_closely),
-        ):
-            if random.random() < share and (hand := hand_edits.pick_hand(view, random)) is not None:
-                edit(view, hand, random)
-        return view
+        return random_view(image, targets, shape, random)

@@ -16,11 +16,11 @@ from handrot.training.data.targets import (
 
 # The picture's long side in a view, in pixels: what the presets show the proposer, and beyond.
 LONG_SIDES = (260, 850)
-# And in lengths of the view: a shorter picture wastes it, and a longer one leaves out the arms.
+# And in mean sides of the view: a shorter picture wastes it, and a longer one leaves out the arms.
 VIEW_SPANS = (0.9, 3.0)
 ZOOM_SHARE = 0.08
 SUBJECT_SHARE = 0.65
-FULL_CIRCLE_SHARE = 0.3
+FULL_CIRCLE_SHARE = 0.35
 TILT_DEGREES = 8
 MAX_HAND_SHARE = 0.8
 # What fills much of a picture is found by the coarsest scan, which sees it small and whole.
@@ -56,7 +56,7 @@ def random_view(
     image: np.ndarray, targets: np.ndarray, shape: tuple[int, int], random: np.random.Generator
 ) -> View:
     """A view of (height, width) pixels, mostly on a hand or a mined false alarm."""
-    shortest, longest = (min(max(n * max(shape), LONG_SIDES[0]), LONG_SIDES[1]) for n in VIEW_SPANS)
+    shortest, longest = np.clip(np.multiply(VIEW_SPANS, np.sqrt(np.prod(shape))), *LONG_SIDES)
     scale = shortest * (longest / shortest) ** random.random() / max(image.shape[:2])
     if random.random() < ZOOM_SHARE:
         scale *= random.uniform(1, 2.5)

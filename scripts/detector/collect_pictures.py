@@ -33,7 +33,7 @@ def main():
             whole = Image.fromarray(rgb)
             whole.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             for picture in [crop(whole, random) for _ in range(pool.get("crops", 0))] or [whole]:
-                picture.save(folder / f"{counts[pool['set']]:06d}.jpg", quality=95)
+                picture.save(folder / f"{counts[pool['set']]:06d}.jpg", quality=85)
                 counts[pool["set"]] += 1
     print(dict(counts))
 
