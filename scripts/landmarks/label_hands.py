@@ -31,8 +31,9 @@ from handrot.training.running.learner import LandmarkLearner
 from handrot.training.running.run import default_workers
 from handrot.training.view_teacher import Labels
 
-REAL_SETS, OTHER_SETS = ("photos", "closeups"), ("rendered", "not-hands")
-SHARES = (37, 35, 25, 3)
+REAL_SETS = {name: f"{name}/*/boxes.jsonl" for name in ("photos", "closeups")}
+OTHER_SETS = ("rendered/*/labels.jsonl", "not-hands/*/boxes.jsonl")
+SHARES = (39, 30, 28, 3)
 PICTURES_AT_ONCE = 128
 REPORTS = 20
 
@@ -132,8 +133,7 @@ def main():
     add("--compile", action="store_true")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    files = [sorted(args.hands.glob(f"{name}/*/boxes.jsonl")) for name in REAL_SETS + OTHER_SETS]
-    files[2] = [args.hands / "rendered/labels.jsonl"]
+    files = [sorted(args.hands.glob(pattern)) for pattern in (*REAL_SETS.values(), *OTHER_SETS)]
     # Forked before any thread pool or CUDA starts.
     with multiprocessing.get_context("fork").Pool() as pool, join_ranks(None) as ranks:
         reads = [pool.map_async(read_dataset, paths, 1) for paths in files]

@@ -56,13 +56,14 @@ class Figure(NamedTuple):
 
 
 class Studio:
-    def __init__(self, folder, backgrounds, world_landmarks, seed):
+    def __init__(self, folder, backgrounds, world_landmarks, seed, end_on):
         def texture(name):
             return cv2.resize(
                 to_rgb(folder / f"textures/{name}.png"), (1024, 1024), interpolation=cv2.INTER_AREA
             )
 
         self.random, self.backgrounds = np.random.default_rng(seed), backgrounds
+        self.end_on = end_on
         self.rig = Rig(folder / "model/Hand_Nails_R.gltf")
         # First, because torch's optimiser loads Triton, whose LLVM crashes if Mesa's is there.
         self.poses, self.turns = self.rig.fit(world_landmarks)
@@ -124,7 +125,7 @@ class Studio:
             )
         ]
 
-        along = np.array([random.normal(0, 0.4), random.normal(0, 0.25), 1])
+        along = np.array([random.normal(0, 0.7 if self.end_on else 0.4), random.normal(0, 0.25), 1])
         along /= np.linalg.norm(along)
         across = np.cross([0, 1, 0], along)
         axes = np.array([across, np.cross(along, across)]) / np.linalg.norm(across)
@@ -193,6 +194,9 @@ class Studio:
         turn = wobble @ self.turns[index]
         if not plain and random.random() < 0.45:
             turn = Rotation.random(random_state=random).as_matrix()
+        if not plain and self.end_on:
+            turn = Rotation.from_rotvec(random.normal(0, 0.65, 3) * [1, 1, 0])
+            turn = (Rotation.from_euler("z", random.uniform(0, 2 * np.pi)) * turn).as_matrix()
         return self.figure(angles, tone, plain).moved(turn * random.normal(1, 0.035, 3), 0)
 
     def landmarks(self, figure):
@@ -311,11 +315,12 @@ def main():
     add("--mediapipe", type=Path, required=True, help="hand_landmark_full.tflite")
     add("--count", type=int, default=80_000)
     add("--flat", action="store_true", help="a test set of large flat hands, by tone and face")
+    add("--end-on", action="store_true", help="hands that point nearly at the camera")
     add("--seed", type=int, default=0)
     args = parser.parse_args()
     args.output.mkdir(parents=True)
     backgrounds = [path for folder in args.backgrounds for path in find_images(folder)]
-    studio = Studio(args.rig, backgrounds, sure_right_hands(args.poses), args.seed)
+    studio = Studio(args.rig, backgrounds, sure_right_hands(args.poses), args.seed, args.end_on)
     studio.align_landmarks(MediaPipeTeacher(args.mediapipe))
     random, last_tone = studio.random, len(SKIN_TONES) - 1
     for index in tqdm(range(args.count), "rendering"):

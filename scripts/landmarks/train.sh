@@ -8,6 +8,6 @@ hands=$1 mediapipe=$2 work=$3
 shift 3
 
 python -m handrot train --landmarks --mediapipe "$mediapipe" "$work"/{photos,closeups}.jsonl \
-    "$hands"/rendered/labels.jsonl "$hands"/not-hands/{stanford,rooms}/boxes.jsonl \
-    --weights 45,35,17,2,1 --steps 60000 --learning-rate 4e-4 --int8-share 0.03 \
+    "$hands"/rendered/{general,end-on}/labels.jsonl "$hands"/not-hands/{stanford,rooms}/boxes.jsonl \
+    --weights 48,29,13,7,2,1 --steps 60000 --learning-rate 4e-4 --int8-share 0.03 \
     --output "$work/landmarks.safetensors" "$@"
