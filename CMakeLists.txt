@@ -8,7 +8,8 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# Lower than requires-python, because scripts/check-gpu.sh builds with Python 3.12.
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 add_subdirectory(cpp)

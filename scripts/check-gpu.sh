@@ -46,8 +46,9 @@ report() {
 }
 
 rm -f "$logs/benchmarks.log"
+# GPU images come with Python 3.12, which the sources are kept able to run on.
 step build 80 python -m pip install --no-index --no-build-isolation --no-deps --target "$site" \
-  -C cmake.define.HANDROT_CUDA=ON . || report
+  --ignore-requires-python -C cmake.define.HANDROT_CUDA=ON . || report
 # Without this, a machine with no usable GPU would skip every test and look like a pass.
 python -c 'import torch, handrot.ops.kernels as kernels
 print(torch.cuda.get_device_name(kernels.cuda_device("cuda")), "with torch", torch.__version__)' || report

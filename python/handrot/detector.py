@@ -22,7 +22,7 @@ from handrot.video import VideoReader
 DEFAULT_THRESHOLD = 0.4
 PROPOSALS = ("learned", "conv-svm", "hog-svm")
 
-Frames = str | os.PathLike | int | Iterable[ImageLike]
+type Frames = str | os.PathLike | int | Iterable[ImageLike]
 
 
 class Detector:

@@ -4,18 +4,14 @@ Pixel i covers [i, i + 1), x runs right and y down. The angle is clockwise on sc
 up and points from wrist to fingers; the height lies along it.
 """
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from handrot.arrays import Array, join, library_of
 
-Angles = TypeVar("Angles", float, np.ndarray, Tensor)
 
-
-def wrap_degrees(degrees: Angles) -> Angles:
+def wrap_degrees[Angles: (float, np.ndarray, Tensor)](degrees: Angles) -> Angles:
     """The same angles in (-180, 180]."""
     # The second modulo catches a tiny negative remainder that rounds up to 360.
     return 180 - (180 - degrees) % 360 % 360

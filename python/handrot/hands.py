@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import supervision
     from torchvision import tv_tensors
 
-Axis = Literal["angle", "knuckle_angle"] | None
+type Axis = Literal["angle", "knuckle_angle"] | None
 _PRINTED_ROWS = 20
 
 

@@ -6,10 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 
 def usable_cores() -> int:
@@ -18,7 +14,7 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def map_ahead(
+def map_ahead[Item, Value](
     function: Callable[[Item], Value], items: Iterable[Item], threads: int | Executor, ahead: int
 ) -> Generator[Value, None, None]:
     """`map`, working on up to `ahead` items past the one that is awaited.
@@ -38,7 +34,7 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def read_ahead(items: Iterable[Item], ahead: int) -> Generator[Item, None, None]:
+def read_ahead[Item](items: Iterable[Item], ahead: int) -> Generator[Item, None, None]:
     """The same items, produced on another thread. None of them may be None."""
     iterator = iter(items)
     with closing(map_ahead(lambda _: next(iterator, None), count(), 1, ahead)) as produced:
@@ -46,7 +42,7 @@ def read_ahead(items: Iterable[Item], ahead: int) -> Generator[Item, None, None]
             yield item
 
 
-def _submitted(
+def _submitted[Item, Value](
     pool: Executor, function: Callable[[Item], Value], items: Iterable[Item]
 ) -> Iterator[Future[Value]]:
     """A failure of the source takes its turn, so that the results before it are not lost."""

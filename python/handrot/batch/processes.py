@@ -7,18 +7,15 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 from handrot.parallel import map_ahead
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 _ITEMS_A_MESSAGE = 8
 _function: Callable[[Any], Any]
 
 
-def map_forked(
+def map_forked[Item, Value](
     function: Callable[[Item], Value], items: Sequence[Item], processes: int
 ) -> Generator[Value, None, None]:
     """`map`, in order. The workers inherit `function`, so it need not be picklable."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from handrot.batch.worker import FILE_ERRORS, Outcome, Worker
 from handrot.images import to_rgb
 from handrot.parallel import map_ahead
 
-Value = TypeVar("Value")
-Outcomes = Generator[Outcome | Exception, None, None]
+type Outcomes = Generator[Outcome | Exception, None, None]
 """What one source gives: an outcome for each image or frame, and last any error."""
 
 _IMAGES_WORTH_A_FORK = 200
@@ -101,7 +100,7 @@ def run_videos(
             yield spooled.result()
 
 
-def _attempt(function: Callable[..., Value], *arguments: Any) -> Value | Exception:
+def _attempt[Value](function: Callable[..., Value], *arguments: Any) -> Value | Exception:
     try:
         return function(*arguments)
     except FILE_ERRORS as error:

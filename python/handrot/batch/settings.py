@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 """Plain values by the name of their option, such as "--threshold"."""
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -18,8 +18,7 @@ from handrot.images import to_rgb
 from handrot.parallel import map_ahead, read_ahead
 from handrot.video import Frame, VideoReader, VideoWriter
 
-Found = TypeVar("Found")
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 # What one bad file can raise. Anything else is a fault of ours, and ends the run.
 FILE_ERRORS = (ValueError, OSError, MemoryError)
@@ -27,7 +26,7 @@ _FRAMES_AHEAD = 4
 
 
 @dataclass(frozen=True)
-class Finder(Generic[Found]):
+class Finder[Found]:
     """What a job needs from a detector. Images are RGB arrays, and `find` must be thread-safe."""
 
     find: Callable[[np.ndarray, Source], Found]

@@ -16,7 +16,7 @@ from handrot.images import IMAGE_SUFFIXES, ImageError, ImageLike, find_images
 from handrot.sliding.examples import LARGEST_SCENE_PIXELS, Positive, cut_out, shrink
 from handrot.sliding.pyramid import to_grey
 
-Images = str | os.PathLike | Iterable[ImageLike]
+type Images = str | os.PathLike | Iterable[ImageLike]
 
 _LABEL_SUFFIXES = (".txt", ".mat", ".xml", ".json", ".csv")
 

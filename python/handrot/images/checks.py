@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-Color = Literal["rgb", "bgr"]
+type Color = Literal["rgb", "bgr"]
 
 MAX_PIXELS = 300_000_000
 # Bicubic resizing leaves 0..1 by a little; mean-and-deviation normalising leaves it by far more.

@@ -12,7 +12,7 @@ from handrot.images.checks import Color, check_color
 from handrot.images.decoding import decode
 from handrot.images.pixels import from_array, tensor_as_array
 
-ImageLike = (
+type ImageLike = (
     str | os.PathLike | bytes | bytearray | io.IOBase | np.ndarray | Image.Image | torch.Tensor
 )
 

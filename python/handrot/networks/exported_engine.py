@@ -11,7 +11,7 @@ from handrot.networks.checks import check_tensors
 from handrot.networks.model_file import ModelFile
 from handrot.ops import kernels
 
-Graph = Callable[[np.ndarray], list[np.ndarray]]
+type Graph = Callable[[np.ndarray], list[np.ndarray]]
 """Takes and gives channels-last arrays."""
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +14,6 @@ from handrot.tensor_files import TensorFormat
 
 SHIPPED_MODEL = Path(__file__).parent / "weights" / "small.safetensors"
 SHIPPED_LANDMARKS = SHIPPED_MODEL.with_name("landmarks.safetensors")
-
-File = TypeVar("File", bound="ModelFile")
-Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass
@@ -43,7 +40,7 @@ class ModelFile:
         return self.architecture.get("fold_red_blue", False)
 
     @classmethod
-    def read(cls: type[File], path: str | os.PathLike) -> File:
+    def read(cls, path: str | os.PathLike) -> Self:
         return cls.from_bytes(cls._format().read_bytes(path), os.fspath(path))
 
     def write(self, path: str | os.PathLike) -> None:
@@ -51,7 +48,7 @@ class ModelFile:
         write_atomically(path, self.to_bytes())
 
     @classmethod
-    def from_bytes(cls: type[File], data: bytes, source: str = "the data") -> File:
+    def from_bytes(cls, data: bytes, source: str = "the data") -> Self:
         header, tensors = cls._format().from_bytes(data, source)
         if not isinstance(architecture := header.get("architecture"), dict):
             raise cls._format().damaged(source, "it states no architecture")
@@ -77,7 +74,7 @@ class ModelFile:
         }
         return self._format().to_bytes({"architecture": self.architecture}, tensors)
 
-    def restore(self, build: Callable[[dict[str, Any]], Network]) -> Network:
+    def restore[Network: nn.Module](self, build: Callable[[dict[str, Any]], Network]) -> Network:
         """The network that `build` makes of the architecture, with these weights, to evaluate."""
         try:
             network = build(self.architecture)

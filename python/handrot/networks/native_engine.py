@@ -12,7 +12,7 @@ from handrot.ops import kernels
 
 _own = threading.local()
 
-FloatValue = Callable[[list[np.ndarray]], np.ndarray]
+type FloatValue = Callable[[list[np.ndarray]], np.ndarray]
 """Computed from the outputs of the native layers."""
 
 

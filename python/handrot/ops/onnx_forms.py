@@ -3,13 +3,11 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-Op = TypeVar("Op", bound=Callable[..., Tensor])
 
 # As in the kernels.
 _ON_CENTRE = 1e-4
@@ -17,7 +15,7 @@ _SAMPLES_A_PIXEL = 0.85
 _MOST_SAMPLES_A_SIDE = 8192
 
 
-def exported_as(form: Callable[..., Tensor]) -> Callable[[Op], Op]:
+def exported_as[Op: Callable[..., Tensor]](form: Callable[..., Tensor]) -> Callable[[Op], Op]:
     """Makes an op call `form`, which has its signature, while it is being exported."""
 
     def decorate(op: Op) -> Op:

@@ -27,7 +27,7 @@ PROPOSAL_OVERLAP = 0.45
 _SMALL_WINDOW, _LARGE_WINDOW = 14, 26  # canvas pixels
 _SIDEWAYS_OUTPUTS = slice(1, None, 5)  # dx and sin, which change sign in a mirror
 
-Windows = list[tuple[Tensor, Tensor]]
+type Windows = list[tuple[Tensor, Tensor]]
 
 
 class Proposals(NamedTuple):

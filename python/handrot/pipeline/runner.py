@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -12,16 +12,13 @@ from handrot.networks import ModelFile
 from handrot.networks.engine import Engine
 from handrot.pipeline.propose import Proposals
 
-Value = TypeVar("Value")
-Result = TypeVar("Result")
-
-Batch = Any
+type Batch = Any
 """One or more checked images, in the runner's own form."""
-Pending = Callable[[], Value]
+type Pending[Value] = Callable[[], Value]
 """Waits for work that has been started, and gives its result on the host."""
-Step = Callable[[Batch, Any], Pending]
+type Step = Callable[[Batch, Any], Pending]
 """Starts on a batch, given the result of the step before."""
-PatchNetwork = Callable[[Tensor], Tensor]
+type PatchNetwork = Callable[[Tensor], Tensor]
 """From (N, 3, size, size) uint8 patches to float32 outputs with one row a patch."""
 
 
@@ -56,7 +53,9 @@ class Runner(Protocol):
         """Each batch and its last step's result. A bad image raises after those before."""
 
 
-def then(pending: Pending[Value], finish: Callable[[Value], Result]) -> Pending[Result]:
+def then[Value, Result](
+    pending: Pending[Value], finish: Callable[[Value], Result]
+) -> Pending[Result]:
     return lambda: finish(pending())
 
 

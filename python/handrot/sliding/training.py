@@ -54,7 +54,7 @@ def choose_window(
     are_crops = all(np.allclose(each.size, each.pixels.shape[::-1]) for each in sample)
     if are_crops and not edges_lie_at_the_rim(sample, INNER_SHARE_OF_CROP):
         sides /= INNER_SHARE_OF_CROP
-    return tuple(window.tolist()), tuple(sides.tolist())
+    return (int(window[0]), int(window[1])), (float(sides[0]), float(sides[1]))
 
 
 @dataclass

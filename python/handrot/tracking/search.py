@@ -74,7 +74,7 @@ class FrameSearch:
         scores = track.last.landmark_scores
         return (
             scores is not None
-            and scores.sum() > _CLEAR_POINTS * scores.size
+            and bool(scores.sum() > _CLEAR_POINTS * scores.size)
             and bool(track.last.score >= self._threshold)
             and math.hypot(*track.travel(self._now).tolist()) < _SLOW_SHIFT * side_of(track.box)
         )

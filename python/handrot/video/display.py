@@ -17,7 +17,7 @@ _BT709, _BT601, _BT2020 = 1, 6, 9
 _STATED_MATRICES = (_BT709, 4, 5, _BT601, 7, _BT2020)
 _MOST_STRETCH = 8
 
-Timed = tuple[np.ndarray, float]
+type Timed = tuple[np.ndarray, float]
 
 
 class Look(NamedTuple):

@@ -25,7 +25,7 @@ from handrot.images import IMAGE_SUFFIXES
 _LABEL_FOLDERS = {"labels", "labeltxt", "annotations", "annfiles"}
 _LAYOUT_FOLDERS = _LABEL_FOLDERS | {"images", "jpegimages"}
 
-Key = tuple[str, ...]
+type Key = tuple[str, ...]
 
 
 def files_under(folder: Path) -> list[Path]:

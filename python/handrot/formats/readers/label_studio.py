@@ -26,7 +26,7 @@ from handrot.skeleton import LANDMARKS
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 _MOSTLY = 0.9
 
-Region = dict[str, Any]
+type Region = dict[str, Any]
 
 logger = logging.getLogger(__name__)
 

@@ -79,7 +79,7 @@ class Label:
         return float((offsets <= 0.6 * np.ptp(corners, axis=0)).all(1).sum() / max(len(offsets), 1))
 
 
-Labelled = tuple[Path, list[Label]]
+type Labelled = tuple[Path, list[Label]]
 
 
 def to_samples(

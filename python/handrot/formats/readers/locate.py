@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from handrot.formats.text import to_number
 from handrot.images import find_images, image_size
-
-Value = TypeVar("Value")
 
 _LABEL_FOLDERS = {"annotations", "labels"}
 
@@ -40,7 +38,7 @@ def name_parts(name: str | Path) -> tuple[str, ...]:
     return tuple(part for part in text.split("/") if part not in ("", ".", ".."))
 
 
-class NameIndex(Generic[Value]):
+class NameIndex[Value]:
     """Finds files by how their paths end, so that it does not matter where they have moved."""
 
     def __init__(self, named: Iterable[tuple[str | Path, Value]]) -> None:

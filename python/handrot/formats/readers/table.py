@@ -51,7 +51,7 @@ _FLAGS = dict.fromkeys(("", "0", "-1", "false", "no"), False) | dict.fromkeys(
     ("1", "true", "yes"), True
 )
 
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 
 
 def read_table(path: Path, images: Path | None) -> list[Labelled]:

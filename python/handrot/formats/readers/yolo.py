@@ -23,7 +23,7 @@ from handrot.skeleton import LANDMARKS
 
 _LINES_EXAMINED = 200
 
-Layout = Literal["rotated", "outlines"] | tuple[int, int]
+type Layout = Literal["rotated", "outlines"] | tuple[int, int]
 """A pair is the shape of the keypoints. A plain box may stand among outlines."""
 
 

@@ -25,7 +25,7 @@ def calibration_views(
     random = np.random.default_rng(seed)
     anchors = window_anchors(_SCENE_SIZE, _SCENE_SIZE)
     scenes, patches = [], []
-    for index in random.permutation(len(images))[:count]:
+    for index in random.permutation(len(images))[:count].tolist():
         image = as_tensor(to_rgb(images[index]))
         extent = np.array([image.shape[2], image.shape[1]])
         side = extent.max() * _SMALLEST_VIEW ** random.random()

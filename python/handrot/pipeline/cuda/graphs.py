@@ -16,7 +16,7 @@ MOST_PIXELS = 3 * TILE * TILE  # in a graph's inputs
 _BUFFER_BYTES = 3 * MOST_PIXELS + 2**13  # with a few numbers about each canvas
 _ALIGNMENT = 512
 
-Layout = tuple[tuple[int, ...], torch.dtype]
+type Layout = tuple[tuple[int, ...], torch.dtype]
 
 # A capture begins by synchronising the device, which would abort one in another thread.
 _capturing = threading.Lock()

@@ -2,13 +2,11 @@
 
 import copy
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class _FixedDepthwise(torch.autograd.Function):
@@ -55,7 +53,7 @@ class _ConvWithNorm(nn.Module):
         return conv._conv_forward(features, conv.weight * scale[:, None, None, None], bias)
 
 
-def accelerated(network: Network) -> Network:
+def accelerated[Network: nn.Module](network: Network) -> Network:
     """A twin that shares every parameter and buffer, with each convolution joined to its norm."""
     shared = {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())}
     twin = copy.deepcopy(network, shared)

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 import torch
 
-from handrot.training.objective.fast_layers import Network
-
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it. Its range is float32's, so losses need no scaling."""
@@ -27,5 +25,5 @@ def tuned_convolutions(is_wanted: bool) -> Iterator[None]:
         torch.backends.cudnn.benchmark = before
 
 
-def placed(network: Network, device: torch.device) -> Network:
+def placed[Network: torch.nn.Module](network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
