@@ -106,7 +106,8 @@ def paste_onto(view: View, backdrop: View, random: np.random.Generator) -> None:
     usable = np.flatnonzero(is_subject & (box_size(targets) > MIN_CUT_OUT_SIZE))
     kept = random.permutation(usable)[:MOST_CUT_OUTS]
 
-    sizes = np.exp(random.uniform(*np.log(DECOY_SIZES), (DECOYS, 1))) * [0.85, 1.15]
+    low, high = np.log(DECOY_SIZES)
+    sizes = np.exp(random.uniform(low, high, (DECOYS, 1))) * [0.85, 1.15]
     centers = random.uniform(0.15, 0.85, (DECOYS, 2)) * extent
     decoys = np.column_stack([centers, sizes, random.uniform(0, 360, DECOYS)])
     matte = _cut_out(view.pixels, np.concatenate([targets[kept, :5], decoys]), random)
