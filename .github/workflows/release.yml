@@ -13,14 +13,14 @@ jobs:
   sdist:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: pipx run build --sdist
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
         run: test -f "dist/handrot-${GITHUB_REF_NAME#v}.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-source
           path: dist/*.tar.gz
@@ -36,14 +36,14 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: dist-source
       - name: Build and test the wheels, from the sdist so that it is tested too
         run: pipx run 'cibuildwheel>=4.4,<5' --output-dir wheelhouse handrot-*.tar.gz
       - name: Check that each is under 25 MB
         run: test -z "$(find wheelhouse -name '*.whl' -size +25000000c)"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.runner }}
           path: wheelhouse/*.whl
@@ -56,7 +56,7 @@ jobs:
     permissions:
       id-token: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: dist-*
           merge-multiple: true

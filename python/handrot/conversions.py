@@ -51,10 +51,8 @@ def supervision_keypoints(fields: dict[str, np.ndarray]) -> supervision.KeyPoint
 
 def torchvision_boxes(boxes: np.ndarray, canvas_size: tuple[int, int]) -> BoundingBoxes:
     """CXCYWHR boxes on an image of (height, width). torchvision counts counter-clockwise."""
-    from torchvision import __version__, tv_tensors
+    from torchvision import tv_tensors
 
-    if not hasattr(tv_tensors.BoundingBoxFormat, "CXCYWHR"):
-        raise ImportError(f"rotated boxes need torchvision 0.23 or later, got {__version__}")
     if len(canvas_size) != 2:
         raise ValueError(f"canvas_size is (height, width), got {tuple(canvas_size)}")
     turned = torch.tensor(boxes)

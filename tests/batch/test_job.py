@@ -428,6 +428,7 @@ def test_videos_are_worked_on_together_and_written_in_turn(clip):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_workers_give_the_same_lines_and_their_death_is_an_error(monkeypatch, capsys):
     monkeypatch.setattr("handrot.batch.schedule._IMAGES_WORTH_A_FORK", 1)
     Path("photos/bad.jpg").touch()

@@ -32,7 +32,7 @@ if __name__ == "__main__":
     torch.rand(1 << 20).exp()
     detector, scene = handrot.Detector(), draw_scene()
     assert count(detector, scene) == 3
-    methods = ["fork", "spawn"] if hasattr(os, "fork") else ["spawn"]
+    methods = sorted(multiprocessing.get_all_start_methods())  # fork first, if there is one
     for method in methods:
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert pool.starmap(count, [(detector, scene), (None, scene)]) == [3, 3]

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
+from itertools import batched
 from typing import Any
 
 from handrot.parallel import map_ahead
@@ -21,7 +22,7 @@ def map_forked[Item, Value](
     """`map`, in order. The workers inherit `function`, so it need not be picklable."""
     fork = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(processes, fork, _start_worker, (function,))
-    chunks = (items[i : i + _ITEMS_A_MESSAGE] for i in range(0, len(items), _ITEMS_A_MESSAGE))
+    chunks = batched(items, _ITEMS_A_MESSAGE)
     try:
         with closing(map_ahead(_run_chunk, chunks, pool, 4 * processes)) as results:
             for values in results:

@@ -72,10 +72,10 @@ class FrameSearch:
     def _is_plain(self, track: Track) -> bool:
         """Whether its landmarks are likely to be followed, so that a try is not wasted."""
         scores = track.last.landmark_scores
-        return (
+        return bool(
             scores is not None
-            and bool(scores.sum() > _CLEAR_POINTS * scores.size)
-            and bool(track.last.score >= self._threshold)
+            and scores.sum() > _CLEAR_POINTS * scores.size
+            and track.last.score >= self._threshold
             and math.hypot(*track.travel(self._now).tolist()) < _SLOW_SHIFT * side_of(track.box)
         )
 

@@ -3,16 +3,11 @@
 import errno
 import ssl
 from pathlib import Path
-from typing import Any
 
 from handrot.video._pyav import av
 from handrot.video.names import STREAM_SCHEMES
 
 TIMEOUT_SECONDS = 20.0
-# Before version 19, PyAV by default refuses a file whose title is not UTF-8.
-_ANY_TITLE: dict[str, Any] = (
-    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-)
 
 
 def open_file(path: Path, name: str) -> av.container.InputContainer:
@@ -20,7 +15,7 @@ def open_file(path: Path, name: str) -> av.container.InputContainer:
     if path.suffix.lower() == ".m3u8":  # if unfinished: from its start, and with no wait for more
         options |= {"live_start_index": "0", "m3u8_hold_counters": "2"}
     try:
-        return av.open(f"file:{path}", container_options=options, **_ANY_TITLE)
+        return av.open(f"file:{path}", container_options=options)
     except av.FFmpegError as error:
         if error.errno in (errno.EACCES, errno.EISDIR):
             raise OSError(error.errno, error.strerror, name) from None
@@ -37,7 +32,7 @@ def open_stream(url: str, name: str) -> av.container.InputContainer:
         if authorities := ssl.get_default_verify_paths().cafile:
             options["ca_file"] = authorities
     try:
-        return av.open(url, container_options=options, timeout=TIMEOUT_SECONDS, **_ANY_TITLE)
+        return av.open(url, container_options=options, timeout=TIMEOUT_SECONDS)
     except av.FFmpegError as error:
         raise OSError(f"cannot open {name}: {reason(error)}") from None
 
