@@ -13,6 +13,3 @@ cmake_path(SET zig NORMALIZE "${zig_folder}/zig.exe")
 set(CMAKE_CXX_COMPILER ${zig} c++ -target x86_64-windows-gnu -O2 -s)
 set(CMAKE_RC_COMPILER ${zig}) # CMake asks for one, though there are no resources to compile
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF) # Zig's linker refuses --dependency-file
-
-# Older Pythons define this only for MSVC, and without it they take pointers to have 32 bits.
-add_compile_definitions(MS_WIN64=)

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Cross-compiles the native modules for aarch64 and runs tests on them under qemu, with an aarch64
 # Python and torch. For x86-64 Debian 12, with g++-aarch64-linux-gnu, qemu-user-static, cmake, ninja,
-# and a Python that has pybind11, cython and this checkout's handrot.
+# micromamba, and a Python that has pybind11, cython and this checkout's handrot.
 #
 # usage: scripts/check-aarch64.sh [pytest arguments]
 #
@@ -12,27 +12,18 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 work=${HANDROT_AARCH64_DIR:-$PWD/build/aarch64}
 root=$work/root
+version=$(<.python-version)
 
 if [ ! -e "$work/ready" ]; then
-  # apt with its own lists and an empty package database leaves the system's alone.
-  mkdir -p "$work"/{lists,debs}/partial "$root"
-  : >"$work/status"
-  apt=(apt-get -qq -oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oDebug::NoLocking=1
-    -oDir::State::Lists="$work/lists" -oDir::State::status="$work/status"
-    -oDir::Cache::archives="$work/debs" -oDir::Cache::pkgcache= -oDir::Cache::srcpkgcache=)
-  "${apt[@]}" update
-  "${apt[@]}" install -y --download-only --no-install-recommends \
-    python3.11 libpython3.11-dev libstdc++6
-  for deb in "$work"/debs/*.deb; do dpkg -x "$deb" "$root"; done
-  # The oldest torch that handrot supports, whose aarch64 wheel also brings no CUDA.
-  python -m pip install -q --no-compile --only-binary :all: --python-version 3.11 \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --target "$work/site" \
-    --no-deps torch==2.6.0 torchvision==0.21.0
-  python -m pip install -q --no-compile --only-binary :all: --python-version 3.11 \
-    --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 \
-    --platform manylinux2014_aarch64 --target "$work/site" \
-    filelock fsspec jinja2 networkx sympy==1.13.1 typing-extensions hypothesis pytest shapely \
-    onnxruntime opencv-python-headless pillow pyyaml safetensors scikit-image tqdm
+  rm -rf "$root" "$work"/{site,cmake}
+  mkdir -p "$work"
+  micromamba create -qy -p "$root/usr" --platform linux-aarch64 -c conda-forge python="$version"
+  cp -a /usr/aarch64-linux-gnu/lib "$root" # the cross-compiler's C library
+  platforms=(--platform=manylinux{2014,_2_{17..36}}_aarch64)
+  python -m pip install -q --no-compile --only-binary :all: --python-version "$version" \
+    "${platforms[@]}" --target "$work/site" \
+    filelock hypothesis onnxruntime opencv-python-headless pillow pytest pyyaml safetensors \
+    scikit-image shapely torch torchvision tqdm
   touch "$work/ready"
 fi
 
@@ -46,7 +37,7 @@ done >"$root/proc/cpuinfo"
 # The host's Python drives the build, so the target's headers go first and the files are renamed.
 cmake -S . -B "$work/cmake" -G Ninja -DCMAKE_BUILD_TYPE=Release -DHANDROT_CUDA=OFF \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
-  -DCMAKE_CXX_FLAGS="-I$root/usr/include/python3.11 -idirafter $root/usr/include" \
+  -DCMAKE_CXX_FLAGS="-I$root/usr/include/python$version" \
   -DPython_EXECUTABLE="$(command -v python)" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
 cmake --build "$work/cmake"
 rm -rf "$work/package"
@@ -68,4 +59,4 @@ fi
 
 unset PYTHONDONTWRITEBYTECODE # compiling torch's Python takes minutes under qemu
 PYTHONPATH=$work/package:$work/site qemu-aarch64-static -cpu neoverse-n1 -L "$root" \
-  "$root/usr/bin/python3.11" -m pytest -m "not cuda_on_host" "$@"
+  "$root/usr/bin/python$version" -m pytest -m "not cuda_on_host" "$@"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Builds the Windows wheel, installs it and tests it, with a Windows Python under Wine. For x86-64
-# Debian 12, with wine, wine64, micromamba, and Python 3.11 or later.
+# Debian 12, with wine, wine64, micromamba, and Python.
 #
 # usage: scripts/check-windows.sh FOLDER [pytest arguments]
 #
@@ -32,22 +32,26 @@ print(*project["build-system"]["requires"], *project["project"]["dependencies"],
 
 if [ ! -e "$work/ready" ]; then
   rm -rf "$work"/{python,zig,cmake}
-  micromamba create -qy -p "$work/python" --platform win-64 -c conda-forge python=3.11
-  rm -r "$work/python/lib" # laid out for Linux, and Wine would confuse it with Lib
+  micromamba create -qy -p "$work/python" --platform win-64 -c conda-forge \
+    python="$(<.python-version)"
+  rm -rf "$work/python/lib" # laid out for Linux, and Wine would confuse it with Lib
   mv "$work"/python/{include,Include} # as Python spells it to the compiler
   wine winecfg -v win10 >/dev/null 2>&1
+  # Wine 8 aborts on these two, and Python does without them if they are missing.
+  rm "$work/python/DLLs/_wmi.pyd"
+  echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' >"$site/wine.pth"
   windows_python -m ensurepip
-  # Later releases of torch have not been tried, and those of safetensors need a DLL that Wine lacks.
   requirements | grep -v ziglang >"$work/requirements.txt"
   windows_python -m pip install -q --only-binary :all: -r "Z:$work/requirements.txt" \
-    torch==2.9.1 torchvision==0.24.1 safetensors==0.4.2 cmake ninja \
-    hypothesis onnx onnxscript psutil pycocotools pytest scikit-image scikit-learn shapely \
-    supervision timm
+    cmake ninja hypothesis onnx onnxscript psutil pycocotools pytest scikit-image scikit-learn \
+    shapely supervision timm torchvision
 
   python3 -m pip install -q --target "$work/zig" "$(requirements | grep -o 'ziglang[^;]*')"
   mkdir "$site/ziglang"
   "$LINUX_ZIG" cc -target x86_64-windows-gnu -O2 -s scripts/zig_under_wine.c \
     -o "$site/ziglang/zig.exe"
+  "$LINUX_ZIG" cc -target x86_64-windows-gnu -O2 -s -shared scripts/random_under_wine.c \
+    -o "$work/python/bcryptprimitives.dll"
   touch "$work/ready"
 fi
 
