@@ -16,6 +16,7 @@ from handrot.hands import Hands, side_fields
 from handrot.images import as_tensor
 from handrot.networks.landmarks import PATCH_TURN, WORLD_UNIT, LandmarkOutputs
 from handrot.pipeline.landmarks import MIRROR_SIGNS, points_in_image
+from handrot.threads import torch_threads
 
 MIN_HAND_LENGTH = 24
 # The scatter of the views, in hand lengths, at which a point is as likely wrong as right.
@@ -66,7 +67,8 @@ class ViewTeacher(ABC):
             return hands
         degrees = np.where(np.isnan(hands.knuckle_angle), hands.angle, hands.knuckle_angle)
         boxes = join(hands.center, hands.size, degrees[:, None])
-        labels = self.label(as_tensor(rgb)[None], boxes, np.zeros(len(hands), np.int64))
+        with torch_threads(1):  # `handrot label` gives each core a picture, in a forked process
+            labels = self.label(as_tensor(rgb)[None], boxes, np.zeros(len(hands), np.int64))
         for column in labels:
             column[hands.size.max(1) < MIN_HAND_LENGTH] = np.nan
         fields = labels._asdict()
