@@ -20,7 +20,7 @@ def test_oxford(shared_data, model, ap, within_10):
 
 
 @pytest.mark.parametrize(
-    "name, floors", [("signers", (69.5, 86.5, 90.5)), ("photos", (50.3, 70.5, 83))]
+    "name, floors", [("signers", (69.5, 86.5, 97)), ("photos", (50.3, 70.5, 87))]
 )
 def test_landmarks(shared_data, name, floors):
     samples = read_dataset(shared_data / "keypoints" / name)

@@ -14,6 +14,7 @@ from handrot.images import write_image
 from handrot.networks import SHIPPED_MODEL, ModelFile
 from handrot.pipeline import PRESETS
 from handrot.pipeline.propose import Proposals
+from handrot.pipeline.sides import paired_sides
 from handrot.pipeline.suppress import Found, merge_same_landmarks
 from handrot.portable import export_onnx
 from handrot.portable.model import _is_best_of_its_kind
@@ -51,7 +52,15 @@ def test_finds_what_the_detector_finds(fast, fast_detector, scene, size):
     assert_alike(actual, expected)
     actual, expected = (hands[hands.center[:, 0].argsort()] for hands in (actual, expected))
     assert abs(actual.landmark_scores - expected.landmark_scores).mean() < 0.1
-    assert abs(actual.right - expected.right).mean() < 0.15
+    # In the same boxes, because a drawn hand's side is a toss-up that a few pixels can turn.
+    alone = fast_detector.detect(rgb, boxes=actual.boxes).right
+    assert abs(actual.right - paired_sides(actual.boxes, alone, np.zeros(3))).mean() < 0.15
+
+
+def test_twins_doubt_each_others_side(fast):
+    (single,), twins = (hands_in(fast, crowd(1, count, 240)) for count in (1, 2))
+    expected = paired_sides(twins.boxes, np.full(2, single.right), np.zeros(2))
+    assert abs(twins.right - expected).mean() < abs(twins.right - single.right).mean() / 2
 
 
 def test_a_hand_at_the_edge(fast, fast_detector, scene):

@@ -21,6 +21,7 @@ from handrot.pipeline.presets import Search
 from handrot.pipeline.propose import Proposals
 from handrot.pipeline.refine import Refiner
 from handrot.pipeline.runner import Batch, Pending, Runner, Step, run_steps, then
+from handrot.pipeline.sides import with_paired_sides
 from handrot.pipeline.suppress import Found, could_reach, merge_same_landmarks, suppress
 
 
@@ -51,7 +52,8 @@ class Pipeline:
         if self.landmarker is None:
             return lambda: found
         hands = self.landmarker(batch, found.hands, found.proposals.owners)
-        return then(hands, lambda hands: merge_same_landmarks(found._replace(hands=hands)))
+        merged = then(hands, lambda hands: merge_same_landmarks(found._replace(hands=hands)))
+        return then(merged, with_paired_sides)
 
     def find(self, image: ImageLike, color: Color, threshold: float) -> Hands:
         with self.runner.running():

@@ -25,6 +25,7 @@ from handrot.pipeline.refine import (
     refiner_views,
     zoomed_boxes,
 )
+from handrot.pipeline.sides import paired_sides
 from handrot.pipeline.suppress import FINAL_OVERLAP, final_scores, is_between, same_landmarks
 from handrot.portable.engine import EmbeddedEngine
 from handrot.portable.linking import IMAGE_AXES, Linker, example_image, trace
@@ -77,13 +78,15 @@ def export_onnx(detector: Detector, float32: bool = False, web: bool = False) ->
         kept = kept[scores[kept] >= detector.threshold]
         kept = kept[~is_between(estimates[kept, :5], scores[kept])]
         outputs = [estimates[kept, :5], scores[kept]]
-        is_kept = torch.ones_like(kept, dtype=torch.bool)
         if locate:
             outputs += locate(estimates[kept], image)
-            is_kept = _is_best_of_its_kind(outputs[2])
-        if detector.max_hands:
-            is_kept = is_kept & (is_kept.cumsum(0) <= detector.max_hands)
-        return [values[is_kept] for values in outputs]
+            (best,) = torch.where(_is_best_of_its_kind(outputs[2]))
+            outputs = [values[best] for values in outputs]
+            outputs[4] = paired_sides(outputs[0], outputs[4], torch.zeros_like(best))
+        if not detector.max_hands:
+            return outputs
+        (first,) = torch.where(torch.ones_like(outputs[1]).cumsum(0) <= detector.max_hands)
+        return [values[first] for values in outputs]
 
     names = list(_OUTPUT_SHAPES)[: None if locate else 2]
     main = trace(detect, [example_image()], [IMAGE_AXES], input_names=["image"], output_names=names)
