@@ -1,4 +1,3 @@
-import pytest
 import torch
 from torch import nn
 
@@ -11,7 +10,6 @@ def test_singular_values_end_near_one():
     assert values.min() > 0.6 and values.max() < 1.25
 
 
-@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 def test_a_padded_stack_steps_as_torch_does_each_matrix():
     torch.manual_seed(0)
     shapes = [(16, 40, 1, 1), (48, 16, 3, 3), (64, 20)]
