@@ -83,10 +83,7 @@ def export_onnx(detector: Detector, float32: bool = False, web: bool = False) ->
             (best,) = torch.where(_is_best_of_its_kind(outputs[2]))
             outputs = [values[best] for values in outputs]
             outputs[4] = paired_sides(outputs[0], outputs[4], torch.zeros_like(best))
-        if not detector.max_hands:
-            return outputs
-        (first,) = torch.where(torch.ones_like(outputs[1]).cumsum(0) <= detector.max_hands)
-        return [values[first] for values in outputs]
+        return [values[: detector.max_hands] for values in outputs]
 
     names = list(_OUTPUT_SHAPES)[: None if locate else 2]
     main = trace(detect, [example_image()], [IMAGE_AXES], input_names=["image"], output_names=names)
