@@ -1,4 +1,8 @@
-"""A model's AP on spoiled copies of a dataset, its false hands, and its knuckle angles."""
+"""A model's AP on spoiled copies of a dataset, its false hands, and its knuckle angles.
+
+One run's AP is noisy, so every picture is looked at several times, with a few more rows cut from
+its foot each time.
+"""
 
 import argparse
 from dataclasses import replace
@@ -19,16 +23,26 @@ CONDITIONS = {
     "clean": lambda rgb: rgb,
     "bgr": lambda rgb: rgb[..., ::-1],
     "grey": lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY),
+    "red": lambda rgb: rgb[..., 0],  # an infrared camera sees skin much as this channel does
     "jpeg20": lambda rgb: compress_jpeg(rgb, 20),
     "dark": lambda rgb: rgb // 4,
     "upside-down": lambda rgb: rgb[::-1, ::-1],
 }
 LEAST_SIDE = 256
+ROWS_A_CUT = 3
 
 
 def turned_back(hands):
     center, angle = np.float32(hands.image_size) - hands.center, wrap_degrees(hands.angle + 180)
     return replace(hands, center=center, angle=angle)
+
+
+def figures_of(detector, samples, condition, cut):
+    pictures = (to_rgb(sample.image) for sample in samples)
+    found = detector.detect_many(CONDITIONS[condition](rgb[: len(rgb) - cut]) for rgb in pictures)
+    return evaluate(
+        samples, map(turned_back, found) if condition == "upside-down" else found
+    ).figures()
 
 
 def enlarged(path):
@@ -55,6 +69,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dataset", help="measure AP on it")
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--knuckles", nargs="+", default=[], metavar="DATASET")
     parser.add_argument("--no-hands", nargs="+", default=[], metavar="FOLDER")
     add_detector_options(parser, threshold=0)
@@ -64,11 +79,9 @@ def main():
     if args.dataset:
         samples = read_dataset(args.dataset)
         for name in args.conditions:
-            images = (CONDITIONS[name](to_rgb(sample.image)) for sample in samples)
-            found = detector.detect_many(images)
-            found = map(turned_back, found) if name == "upside-down" else found
-            figures = evaluate(samples, found).figures()
-            print(f"{name}:", ", ".join(f"{key} {value:.1f}" for key, value in figures.items()))
+            runs = [figures_of(detector, samples, name, ROWS_A_CUT * n) for n in range(args.runs)]
+            means = (f"{key} {np.mean([run[key] for run in runs]):.1f}" for key in runs[0])
+            print(f"{name}: {', '.join(means)}; each ap", *(f"{run['ap']:.1f}" for run in runs))
     for folder in args.no_hands:
         found = detector.detect_many(map(enlarged, find_images(folder)))
         wrong = [hands.score.max(initial=0) >= DEFAULT_THRESHOLD for hands in found]

@@ -15,8 +15,7 @@ from handrot.evaluation.landmarks import PCK_LIMITS, match_landmarks
 from handrot.formats import read_dataset
 from handrot.images import to_rgb
 from handrot.networks.onnx_engine import onnxruntime  # with its telemetry off
-
-ROWS_A_CUT = 3
+from measure_robustness import ROWS_A_CUT
 
 
 def finder_of(file, threads):
