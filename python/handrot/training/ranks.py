@@ -79,21 +79,8 @@ def join_ranks(device_name: str | None) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(device)
         return
-    with _stdout_to_stderr():  # in torch 2.9, Gloo greets on stdout, where the figures go
-        distributed.init_process_group("nccl" if kind == "cuda" else "gloo", timeout=PATIENCE)
+    distributed.init_process_group("nccl" if kind == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """For native code, which `contextlib.redirect_stdout` does not reach."""
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
