@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 import torch
 
+from handrot.detector import DEFAULT_THRESHOLD
 from handrot.pipeline.sides import paired_sides
 
 
-def sides(places, right, lengths=50, owners=0):
+def sides(places, right, lengths=50, owners=0, scores=1):
     boxes = np.zeros((len(places), 5), np.float32)
     boxes[:, 0], boxes[:, 2], boxes[:, 3] = places, 20, lengths
-    return paired_sides(boxes, np.float32(right), np.broadcast_to(owners, len(places)))
+    scores, owners = (np.broadcast_to(values, len(places)) for values in (scores, owners))
+    return paired_sides(boxes, scores, np.float32(right), owners)
 
 
 def test_a_clear_side_settles_its_unclear_neighbour():
@@ -18,6 +20,12 @@ def test_a_clear_side_settles_its_unclear_neighbour():
 
 def test_a_handshake_of_two_clear_right_hands_stays():
     assert (sides([0, 40], [0.97, 0.95]) > 0.5).all()
+
+
+def test_a_hand_below_the_default_threshold_changes_no_side():
+    scores = [1, DEFAULT_THRESHOLD, DEFAULT_THRESHOLD - 0.01]
+    paired = sides([0, 100, 110], [0.99, 0.6, 0.01], scores=scores)
+    np.testing.assert_allclose(paired, [*sides([0, 100], [0.99, 0.6]), 0.01], atol=1e-6)
 
 
 def test_a_side_changes_smoothly_between_two_neighbours():
@@ -41,8 +49,11 @@ def test_sides_are_chances_that_mirror_and_agree_between_libraries(count):
         np.float32(random.choice([0, 0.2, 0.7, 1], count)),
         random.integers(2, size=count),
     )
-    paired = paired_sides(boxes, right, owners)
+    scores = np.float32(random.uniform(0.3, 1, count))
+    paired = paired_sides(boxes, scores, right, owners)
     assert ((paired >= 0) & (paired <= 1)).all()
-    np.testing.assert_allclose(paired_sides(boxes, 1 - right, owners), 1 - paired, atol=1e-6)
-    tensors = map(torch.from_numpy, (boxes, right, owners))
+    np.testing.assert_allclose(
+        paired_sides(boxes, scores, 1 - right, owners), 1 - paired, atol=1e-6
+    )
+    tensors = map(torch.from_numpy, (boxes, scores, right, owners))
     np.testing.assert_allclose(paired_sides(*tensors), paired, atol=1e-6)

@@ -54,12 +54,15 @@ def test_finds_what_the_detector_finds(fast, fast_detector, scene, size):
     assert abs(actual.landmark_scores - expected.landmark_scores).mean() < 0.1
     # In the same boxes, because a drawn hand's side is a toss-up that a few pixels can turn.
     alone = fast_detector.detect(rgb, boxes=actual.boxes).right
-    assert abs(actual.right - paired_sides(actual.boxes, alone, np.zeros(3))).mean() < 0.15
+    assert (
+        abs(actual.right - paired_sides(actual.boxes, actual.score, alone, np.zeros(3))).mean()
+        < 0.15
+    )
 
 
 def test_twins_doubt_each_others_side(fast):
     (single,), twins = (hands_in(fast, crowd(1, count, 240)) for count in (1, 2))
-    expected = paired_sides(twins.boxes, np.full(2, single.right), np.zeros(2))
+    expected = paired_sides(twins.boxes, twins.score, np.full(2, single.right), np.zeros(2))
     assert abs(twins.right - expected).mean() < abs(twins.right - single.right).mean() / 2
 
 

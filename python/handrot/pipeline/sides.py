@@ -8,17 +8,18 @@ from handrot.pipeline.suppress import Found
 # distance in hand lengths at which little of that is left.
 _OPPOSITE_SHARE, _REACH = 0.9, 10
 _SIZE_RATIO = 2
+_LEAST_SCORE = 0.4  # the default threshold, so that a lower one does not change these hands' sides
 
 
 def with_paired_sides(found: Found) -> Found:
     hands = found.hands
     if len(hands) < 2 or (right := hands.right) is None:
         return found
-    right = paired_sides(hands.boxes, right, found.proposals.owners)
+    right = paired_sides(hands.boxes, hands.score, right, found.proposals.owners)
     return found._replace(hands=hands._replace(**side_fields(right)))
 
 
-def paired_sides(boxes: Array, right: Array, owners: Array) -> Array:
+def paired_sides(boxes: Array, scores: Array, right: Array, owners: Array) -> Array:
     """Each chance of a right hand, by Bayes' rule with its neighbours' sides as the prior.
 
     Two hands are a pair as far as each is nearer to the other than to any third, so that a side
@@ -28,6 +29,7 @@ def paired_sides(boxes: Array, right: Array, owners: Array) -> Array:
     squared_gaps = ((x[:, None] - x) ** 2 + (y[:, None] - y) ** 2) / (lengths[:, None] * lengths)
     is_not_larger = lengths[:, None] < _SIZE_RATIO * lengths
     may_pair = (owners[:, None] == owners) & is_not_larger & is_not_larger.T & (squared_gaps > 0)
+    may_pair = may_pair & (scores[:, None] >= _LEAST_SCORE) & (scores >= _LEAST_SCORE)
     nearness = may_pair * (_REACH**2 / (squared_gaps + 1)) ** 2
     shares = nearness / (1 + nearness.sum(1)[:, None])
     prior = 0.5 + (2 * _OPPOSITE_SHARE - 1) * (shares * shares.T * (0.5 - right)).sum(1)

@@ -82,7 +82,7 @@ def export_onnx(detector: Detector, float32: bool = False, web: bool = False) ->
             outputs += locate(estimates[kept], image)
             (best,) = torch.where(_is_best_of_its_kind(outputs[2]))
             outputs = [values[best] for values in outputs]
-            outputs[4] = paired_sides(outputs[0], outputs[4], torch.zeros_like(best))
+            outputs[4] = paired_sides(outputs[0], outputs[1], outputs[4], torch.zeros_like(best))
         return [values[: detector.max_hands] for values in outputs]
 
     names = list(_OUTPUT_SHAPES)[: None if locate else 2]
