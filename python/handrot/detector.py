@@ -15,11 +15,11 @@ from handrot.images import Color, ImageLike, check_is_many
 from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile, ModelFile
 from handrot.pipeline import PRESETS, Pipeline, Search, build_pipeline
 from handrot.pipeline.given_boxes import checked_boxes
+from handrot.pipeline.presets import DEFAULT_THRESHOLD
 from handrot.threads import usable_threads
 from handrot.tracking import DEFAULT_FPS, Tracker
 from handrot.video import VideoReader
 
-DEFAULT_THRESHOLD = 0.4
 PROPOSALS = ("learned", "conv-svm", "hog-svm")
 
 type Frames = str | os.PathLike | int | Iterable[ImageLike]

@@ -9,6 +9,7 @@ import numpy as np
 from handrot.arrays import library_of
 from handrot.images import MAX_PIXELS
 
+DEFAULT_THRESHOLD = 0.4
 MAX_ENLARGEMENT = 2.0
 
 _RELIABLE_HAND_SIZE = 24  # pixels of the network's input

@@ -2,13 +2,13 @@
 
 from handrot.arrays import Array, library_of
 from handrot.hands import side_fields
+from handrot.pipeline.presets import DEFAULT_THRESHOLD
 from handrot.pipeline.suppress import Found
 
 # From Oxford's training split: how often two close hands are a left and a right one, and the
 # distance in hand lengths at which little of that is left.
 _OPPOSITE_SHARE, _REACH = 0.9, 10
 _SIZE_RATIO = 2
-_LEAST_SCORE = 0.4  # the default threshold, so that a lower one does not change these hands' sides
 
 
 def with_paired_sides(found: Found) -> Found:
@@ -29,7 +29,8 @@ def paired_sides(boxes: Array, scores: Array, right: Array, owners: Array) -> Ar
     squared_gaps = ((x[:, None] - x) ** 2 + (y[:, None] - y) ** 2) / (lengths[:, None] * lengths)
     is_not_larger = lengths[:, None] < _SIZE_RATIO * lengths
     may_pair = (owners[:, None] == owners) & is_not_larger & is_not_larger.T & (squared_gaps > 0)
-    may_pair = may_pair & (scores[:, None] >= _LEAST_SCORE) & (scores >= _LEAST_SCORE)
+    # So that a lower threshold does not change the sides of the hands that the default one finds.
+    may_pair = may_pair & (scores[:, None] >= DEFAULT_THRESHOLD) & (scores >= DEFAULT_THRESHOLD)
     nearness = may_pair * (_REACH**2 / (squared_gaps + 1)) ** 2
     shares = nearness / (1 + nearness.sum(1)[:, None])
     prior = 0.5 + (2 * _OPPOSITE_SHARE - 1) * (shares * shares.T * (0.5 - right)).sum(1)
