@@ -2,7 +2,6 @@
 
 import argparse
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,11 +10,12 @@ from handrot._opencv import cv2
 from handrot.cli.options import add_detector_options, build_detector
 from handrot.formats import read_dataset
 from handrot.geometry import tight_bounds
-from handrot.images import find_images, to_rgb
+from handrot.images import to_rgb
 from tracking_scenes import HAND_LENGTH, Subject, crossing
 
 LARGE_HAND, FRAME = 48, 320  # pixels
 SLIVER_SHARE, SLIVER_VIEW = 0.3, (320, 180)
+GLOVE_CLASSES = "bare_hand", "gloved_hand"
 
 
 def large_hands(samples, count):
@@ -57,17 +57,13 @@ def cut_outs(signers):
             yield frame, (np.nanmin(points, 1) + np.nanmax(points, 1)) / 2, HAND_LENGTH / 2
 
 
-def glove_hits(detector, folder):
-    """For YOLO classes 0 and 1: whether a hand's centre lies in each box or outline."""
-    hits = [], []
-    for path in find_images(folder):
-        hands = detector.detect(path)
-        for line in (path.parents[1] / "labels" / f"{path.stem}.txt").read_text().splitlines():
-            kind, *numbers = map(float, line.split())
-            pairs = np.reshape(numbers, (-1, 2)) * hands.image_size
-            outline = pairs if len(pairs) > 2 else pairs[0] + np.outer([-0.5, 0.5], pairs[1])
-            is_inside = (hands.center > outline.min(0)) & (hands.center < outline.max(0))
-            hits[int(kind)].append(is_inside.all(1).any())
+def glove_hits(detector, dataset, name):
+    """Whether a hand's centre lies in each box of the class `name`."""
+    hits = []
+    for split in ("val", "test"):
+        for sample in read_dataset(dataset, split=split, classes=[name]):
+            centers = detector.detect(sample.image).center
+            hits += [(abs(centers - box[:2]) < box[2:4] / 2).all(1).any() for box in sample.boxes]
     return hits
 
 
@@ -84,7 +80,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("oxford", help="its validation split")
     parser.add_argument("signers", help="a dataset with landmarks")
-    parser.add_argument("--gloves", type=Path, help="YOLO splits of bare and gloved hands")
+    parser.add_argument("--gloves", help=f"a data.yaml with the classes {GLOVE_CLASSES}")
     add_detector_options(parser)
     args = parser.parse_args()
     detector, oxford = build_detector(args), read_dataset(args.oxford)
@@ -95,7 +91,7 @@ def main():
         "cut-outs": scene_hits(detector, cut_outs(signers)),
     }
     if args.gloves:
-        hits["bare"], hits["gloves"] = glove_hits(detector, args.gloves)
+        hits |= {name: glove_hits(detector, args.gloves, name) for name in GLOVE_CLASSES}
     for name, own in hits.items():
         print(f"{name}: {sum(own)} of {len(own)}")
 
