@@ -44,8 +44,8 @@ wait
 
 python -m handrot train \
     "$labels"/{oxford,stanford,har,closeup,signs,gloves,gestures,rooms,animals,faces,crops}.jsonl \
-    --weights 35,27,6,5,5,6,3,3,7,0.5,2.5 --model "$start" --output "$work/model.safetensors" \
+    --weights 31,23,5,4,4,5,3,3,14,1,7 --model "$start" --output "$work/model.safetensors" \
     --steps 8000 --batch-size 128 --scene-size 384 --echo --optimiser muon \
     --learning-rate 3e-4 --head-learning-rate 4.5e-4 --weight-decay 0.05 \
-    --no-freeze-statistics --no-freeze-depthwise --anchoring 0 --mining-rounds 0 --int8-share 0 \
-    --no-validation "$@"
+    --no-freeze-statistics --no-freeze-depthwise --anchoring 0 --int8-share 0 \
+    --mining-rounds 2 --mining-images 8000 --no-validation "$@"
