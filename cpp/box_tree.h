@@ -29,10 +29,10 @@ class BoxTree {
     }
   }
 
-  // Calls `visit(index, leaf)` on each leaf that may hold a box overlapping `box`.
+  // Calls `visit(index, leaf)` on each leaf that may hold a box covering over `area` of `box`.
   // `expect(index)` comes earlier, as a chance to prefetch.
   template <class Expect, class Visit>
-  void search(const Box<T>& box, const Expect& expect, const Visit& visit) const {
+  void search(const Box<T>& box, T area, const Expect& expect, const Visit& visit) const {
     const Node wanted = splat_box(box);
     struct Place {
       int32_t level, index;
@@ -45,7 +45,8 @@ class BoxTree {
         visit(place.index, node);
         continue;
       }
-      for (uint32_t hits = overlapping(wanted, node); hits; hits &= hits - 1) {
+      uint32_t hits = greater_bits(box_intersection(wanted, node), splat(area));
+      for (; hits; hits &= hits - 1) {
         const Place child{place.level - 1, place.index * L + __builtin_ctz(hits)};
         prefetch(nodes_[level_start_[child.level] + child.index]);
         if (child.level == 0) expect(child.index);

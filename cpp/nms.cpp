@@ -1,5 +1,7 @@
 // Each box is compared with those kept so far, a vector at a time. That is quickest while few are
 // kept; once many are, the rest go into a tree, and each kept box looks up the ones it suppresses.
+#include <cfloat>
+
 #include "box_tree.h"
 #include "box_vectors.h"
 #include "buffer.h"
@@ -90,7 +92,9 @@ int64_t suppress_with_tree(const Boxes& boxes, int64_t count, int64_t next, int3
   const auto expect = [&](int64_t leaf) { prefetch(areas[leaf]), prefetch(items[leaf * L]); };
   const auto suppress_around = [&](int64_t box) {
     int64_t suspect_count = 0;
-    tree.search(boxes.bounds[box], expect, [&](int64_t leaf, const Box<Vec<T>>& others) {
+    // An IoU over the threshold takes that share of the box's area, less what rounding can add.
+    const T least = greater(T(0.999) * boxes.threshold * boxes.area(box) - T(FLT_MIN), T{});
+    tree.search(boxes.bounds[box], least, expect, [&](int64_t leaf, const Box<Vec<T>>& others) {
       for (uint32_t hits = boxes.suspects(box, others, areas[leaf]); hits; hits &= hits - 1) {
         const int32_t other = items[leaf * L + __builtin_ctz(hits)];
         boxes.expect(other);

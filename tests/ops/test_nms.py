@@ -57,6 +57,18 @@ def test_many_spread_boxes_with_outliers(device, dtype, threshold):
     assert torch.equal(ops.nms(boxes, scores, threshold, 1200).cpu(), expected[:1200])
 
 
+@pytest.mark.parametrize("unit", [1, 1e-24])
+@pytest.mark.parametrize("threshold", [0.5, 0.64, 0.75])
+def test_many_nested_windows(device, threshold, unit):
+    # A window inside another covers the least of it for their IoU. The small unit makes subnormals.
+    corners = 8 * torch.cartesian_prod(torch.arange(30.0), torch.arange(30.0))
+    sizes = torch.tensor([[40.0, 40], [40, 31], [40, 26], [40, 21], [20, 20]])
+    boxes = unit * torch.cat([torch.cat([corners, corners + size], 1) for size in sizes])
+    scores = torch.rand(len(boxes))
+    expected = torchvision.ops.nms(boxes, scores, threshold)
+    assert torch.equal(ops.nms(boxes.to(device), scores.to(device), threshold).cpu(), expected)
+
+
 @quick
 @given(st.integers(1, 40), st.sampled_from([10, 100]), thresholds, dtypes, seeds)
 def test_rotated_matches_polygon_overlap(device, count, extent, threshold, dtype, generator):
