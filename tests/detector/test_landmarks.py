@@ -56,6 +56,17 @@ def test_a_mirrored_picture_has_mirrored_hands(scene):
     np.testing.assert_allclose(mirrored.world_landmarks, by_x(expected).world_landmarks, atol=0.005)
 
 
+def test_accurate_recovers_the_fingertips_that_a_shifted_box_cuts_off(scene):
+    pipeline, boxes = Detector("accurate").pipeline(), np.array(DEMO_HANDS, np.float32)
+    shifted = boxes.copy()
+    shifted[:, :2] += rotate(boxes[:, 3:4] * np.float32([0, 0.35]), direction_of(boxes[:, 4]))
+    hands, owners = Hands.from_boxes(shifted, np.ones(3), shifted[:, 4]), np.zeros(3, np.int64)
+    with pipeline.runner.running():
+        once = replace(hands, **pipeline.landmarker.locate(scene, shifted, owners)().fields)
+        twice = pipeline.landmarker(scene, hands, owners)()
+    assert tip_errors(twice, boxes).max() < 0.1 < tip_errors(once, boxes).max()
+
+
 def test_red_and_blue_look_alike(detector, scene):
     np.testing.assert_array_equal(
         *(detector.detect(x).landmarks for x in (scene, scene[..., ::-1]))

@@ -29,7 +29,7 @@ def detect(detector):
         ("fast", True, (5, 4, 3, 1)),
         ("balanced", True, (5, 5, 3, 1)),
         ("balanced", False, (3, 4, 3, 1)),
-        ("accurate", True, (4, 5, 9, 4)),
+        ("accurate", True, (5, 6, 11, 5)),
     ],
 )
 def test_one_frame(preset, landmarks, expected):

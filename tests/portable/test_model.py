@@ -91,6 +91,14 @@ def test_every_option_of_the_search(monkeypatch, scene):
     assert len(np.unique(hands_in(session, crowd(10, 11, 80)).center // 80, axis=0)) == 101
 
 
+def test_the_landmarks_second_pass(monkeypatch, scene):
+    monkeypatch.setitem(PRESETS, "fast", replace(PRESETS["fast"], second_pass=True))
+    detector = handrot.Detector("fast", threads=1)
+    session = session_of(export_onnx(detector))
+    assert_alike(hands_in(session, scene), detector.detect(scene))
+    assert not hands_in(session, np.full((40, 30, 3), 90, np.uint8))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_merges_the_hands_that_the_pipeline_merges(seed):
     random = np.random.default_rng(seed)

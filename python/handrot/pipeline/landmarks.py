@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from handrot import skeleton
-from handrot.arrays import Array, constant_like, join, sigmoid
+from handrot.arrays import Array, constant_like, join, library_of, sigmoid
 from handrot.geometry import as_complex, direction_of, rotate, wrap_degrees
 from handrot.hands import Hands, side_fields
 from handrot.networks import LandmarkArchitecture, LandmarkFile
@@ -43,7 +43,7 @@ class Located(NamedTuple):
 
 class Landmarker:
     def __init__(self, runner: Runner, file: LandmarkFile, preset: Preset) -> None:
-        self._runner = runner
+        self._runner, self._second_pass = runner, preset.second_pass
         self.network = partial(landmark_views, runner.engine(file), preset.mirrored)
         self.patch_size = LandmarkArchitecture(**file.architecture).patch_size
         self._calibration = file.weights["calibration"].numpy()
@@ -51,7 +51,14 @@ class Landmarker:
     def __call__(self, batch: Batch, hands: Hands, owners: np.ndarray) -> Pending[Hands]:
         """The same hands with their landmarks, which also set `knuckle_angle`."""
         boxes = join(hands.center, hands.size, hands.knuckle_angle[:, None])
-        return then(self.locate(batch, boxes, owners), lambda found: hands._replace(**found.fields))
+
+        def again(first: Located) -> Located:
+            return self.locate(batch, boxes_around(first.fields["landmarks"], boxes), owners)()
+
+        located = self.locate(batch, boxes, owners)
+        if self._second_pass:
+            located = then(located, again)
+        return then(located, lambda found: hands._replace(**found.fields))
 
     def locate(self, batch: Batch, boxes: np.ndarray, owners: np.ndarray) -> Pending[Located]:
         """What lies in (N, 5) boxes that are turned by their knuckle angle."""
@@ -93,6 +100,14 @@ def mean_of_views(views: Array) -> LandmarkOutputs:
 def points_in_image(squares: Array, outputs: LandmarkOutputs) -> Array:
     offsets = rotate(outputs.points, direction_of(squares[:, 4:]))
     return squares[:, None, :2] + offsets * squares[:, None, 2:3]
+
+
+def boxes_around(points: Array, boxes: Array) -> Array:
+    """Boxes of the same sizes, centred on (N, 21, 2) landmarks and turned along them."""
+    library, angles = library_of(points), skeleton.knuckle_angle(points)[:, None]
+    upright = rotate(points, direction_of(-angles))
+    middle = (library.amin(upright, 1) + library.amax(upright, 1)) / 2
+    return join(rotate(middle, direction_of(angles[:, 0])), boxes[:, 2:4], angles)
 
 
 def _world_landmarks(squares: np.ndarray, outputs: LandmarkOutputs) -> np.ndarray:

@@ -37,7 +37,7 @@ class Preset:
     mirrored: bool = False
     """Both networks also see the mirror image, and their two answers are averaged."""
     second_pass: bool = False
-    """The refiner looks again, around the box that it answered with."""
+    """The refiner and the landmark network each look again, around their first answer."""
     frames_a_scan: int = 1
     """While a tracker follows its hands, the proposer runs on one frame in so many."""
 

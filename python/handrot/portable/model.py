@@ -15,7 +15,13 @@ from handrot.geometry import center_squares, envelope
 from handrot.networks import LandmarkArchitecture, LandmarkFile, ModelFile, landmarks, refiner
 from handrot.networks.engine import Engine, TorchEngine, load_network
 from handrot.networks.proposer import STRIDES, decode_windows, flatten_levels, window_anchors
-from handrot.pipeline.landmarks import landmark_views, mean_of_views, point_scores, points_in_image
+from handrot.pipeline.landmarks import (
+    boxes_around,
+    landmark_views,
+    mean_of_views,
+    point_scores,
+    points_in_image,
+)
 from handrot.pipeline.presets import Search
 from handrot.pipeline.propose import PROPOSAL_OVERLAP, place_windows, score_levels, window_weights
 from handrot.pipeline.refine import (
@@ -151,20 +157,24 @@ class _Landmarker:
     def __init__(self, linker: Linker, engine: Engine, file: LandmarkFile, search: Search) -> None:
         size = LandmarkArchitecture(**file.architecture).patch_size
 
-        def locate(estimate: Tensor, image: Tensor) -> Tensor:
-            square = landmarks.patch_boxes(join(estimate[:, :4], estimate[:, 5:6]))
+        def locate(box: Tensor, image: Tensor) -> Tensor:
+            square = landmarks.patch_boxes(box)
             patch = cut_patch(image, square, size)
             outputs = mean_of_views(landmark_views(engine, search.preset.mirrored, patch))
             scores = point_scores(outputs, file.weights["calibration"])
             points = points_in_image(square, outputs).flatten(1)
             return join(points, scores, outputs.right_logit[:, None].sigmoid())
 
-        self._locate = linker.for_each(locate, 7)
+        self._locate, self._second_pass = linker.for_each(locate, 5), search.preset.second_pass
 
     def __call__(self, estimates: Tensor, image: Tensor) -> list[Tensor]:
-        points, scores, right = self._locate(estimates, image).split(
-            [2 * LANDMARKS, LANDMARKS, 1], 1
-        )
+        boxes = join(estimates[:, :4], estimates[:, 5:6])
+        if self._second_pass:
+            boxes = boxes_around(self._one_pass(boxes, image)[0], boxes)
+        return self._one_pass(boxes, image)
+
+    def _one_pass(self, boxes: Tensor, image: Tensor) -> list[Tensor]:
+        points, scores, right = self._locate(boxes, image).split([2 * LANDMARKS, LANDMARKS, 1], 1)
         return [points.unflatten(1, (LANDMARKS, 2)), scores, right[:, 0]]
 
 
