@@ -8,11 +8,13 @@ import torch
 
 import handrot
 from handrot._opencv import cv2
+from handrot.arrays import join
 from handrot.cli import main
 from handrot.demo import draw_scene
 from handrot.images import write_image
 from handrot.networks import SHIPPED_MODEL, ModelFile
 from handrot.pipeline import PRESETS
+from handrot.pipeline.landmarks import boxes_around
 from handrot.pipeline.propose import Proposals
 from handrot.pipeline.sides import paired_sides
 from handrot.pipeline.suppress import Found, merge_same_landmarks
@@ -92,10 +94,19 @@ def test_every_option_of_the_search(monkeypatch, scene):
 
 
 def test_the_landmarks_second_pass(monkeypatch, scene):
+    def far_away(points, boxes):
+        """A true second pass moves the points by less than the two engines differ."""
+        around = boxes_around(points, boxes)
+        return join(around[:, :2] + 2000, around[:, 2:])
+
+    for module in ("pipeline.landmarks", "portable.model"):
+        monkeypatch.setattr(f"handrot.{module}.boxes_around", far_away)
     monkeypatch.setitem(PRESETS, "fast", replace(PRESETS["fast"], second_pass=True))
     detector = handrot.Detector("fast", threads=1)
     session = session_of(export_onnx(detector))
-    assert_alike(hands_in(session, scene), detector.detect(scene))
+    expected = detector.detect(scene)
+    assert expected.landmarks.min() > 1500
+    assert_alike(hands_in(session, scene), expected)
     assert not hands_in(session, np.full((40, 30, 3), 90, np.uint8))
 
 
