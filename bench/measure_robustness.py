@@ -17,19 +17,26 @@ from handrot.evaluation import evaluate
 from handrot.formats import read_dataset
 from handrot.geometry import box_iou, envelope, wrap_degrees
 from handrot.images import find_images, to_rgb
-from handrot.training.data.photometric import compress_jpeg
+from handrot.training.data.photometric import LUMA, compress_jpeg
 
 CONDITIONS = {
     "clean": lambda rgb: rgb,
     "bgr": lambda rgb: rgb[..., ::-1],
     "grey": lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY),
     "red": lambda rgb: rgb[..., 0],  # an infrared camera sees skin much as this channel does
+    "sepia": lambda rgb: tinted(rgb, 1.2, 1, 0.75),
+    "green": lambda rgb: tinted(rgb, 0.6, 1.1, 0.55),  # an image intensifier
+    "violet": lambda rgb: tinted(rgb, 1.1, 0.9, 1.15),  # a colour camera with no infrared filter
     "jpeg20": lambda rgb: compress_jpeg(rgb, 20),
     "dark": lambda rgb: rgb // 4,
     "upside-down": lambda rgb: rgb[::-1, ::-1],
 }
 LEAST_SIDE = 256
 ROWS_A_CUT = 3
+
+
+def tinted(rgb, *gains):
+    return cv2.transform(rgb, np.outer(gains, LUMA))
 
 
 def turned_back(hands):

@@ -118,10 +118,28 @@ def test_an_echo_is_an_earlier_batch_mirrored_wherever_a_run_resumes(examples, m
     torch.testing.assert_close(whole[3].targets[..., :5], mirror(whole[0].targets[..., :5], 64))
 
 
-def test_recolouring_keeps_skin_warm_or_makes_it_grey():
+def test_recolouring_keeps_skin_warm():
     skin, random = np.full((1, 1, 3), (200, 130, 90), np.uint8), np.random.default_rng(0)
-    red, _, blue = np.array([recolour(skin, random)[0, 0] for _ in range(600)]).T
-    assert (blue <= red).all() and (blue == red).mean() > 0.1
+    red, _, blue = np.array([recolour(skin, random, 0)[0, 0] for _ in range(600)]).T
+    assert (blue < red).all()
+
+
+def test_a_grey_view_is_neutral_or_has_one_tint_for_skin_and_sky():
+    pair, random = np.uint8([[(160, 104, 72), (70, 130, 190)]]), np.random.default_rng(0)
+    views = np.array([recolour(pair, random, 1)[0] for _ in range(600)], int)
+    skin, sky = (views[..., 0] - views[..., 2]).T
+    assert (skin * sky >= 0).all()
+    assert 0.6 < (skin == 0).mean() < 0.85 and (skin > 20).any() and (skin < -20).any()
+
+
+@pytest.mark.parametrize("name", ["grey_share", "jpeg_share"])
+def test_the_recipe_sets_how_many_scenes_are_spoiled(examples, name):
+    def scene(share):
+        return Scenes(examples, Recipe(scene_size=96, **{name: share}))[0].pixels
+
+    assert not np.array_equal(scene(0), scene(1))
+    with pytest.raises(ValueError, match=f"{name} must be 0 to 1"):
+        scene(1.5)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help="scenes or hands a step, over all ranks")
     add("--scene-size", type=int, metavar="PIXELS", help="a multiple of 32")
     add("--patches-per-scene", type=int, metavar="N", help="refiner examples; half are hands")
+    add("--grey-share", type=float, metavar="SHARE", help="of the views, made grey")
+    add("--jpeg-share", type=float, metavar="SHARE", help="of the scenes, heavily compressed")
     add("--learning-rate", type=float, metavar="RATE", help="of the trunks")
     add("--head-learning-rate", type=float, metavar="RATE", help="of the other layers")
     add("--weight-decay", type=float, metavar="RATE")

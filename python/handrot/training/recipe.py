@@ -43,6 +43,10 @@ class Recipe:
     """On a GPU, use `torch.compile` and let cuDNN time its kernels. Both take minutes to start."""
     minutes: float | None = None
     """A limit on the time of the steps. The schedule skips steps where it would pass that."""
+    grey_share: float = 0.25
+    """The share of the scenes' views that are made grey."""
+    jpeg_share: float = 0.3
+    """The share of the scenes that are heavily compressed."""
 
     def __post_init__(self) -> None:
         positive = "steps batch_size scene_size patches_per_scene learning_rate head_learning_rate"
@@ -60,8 +64,9 @@ class Recipe:
             raise ValueError(f"patches_per_scene must be 2 to 12, got {self.patches_per_scene}")
         if len(self.phases) != 3 or min(self.phases) < 0 or not 0 < sum(self.phases) < math.inf:
             raise ValueError(f"phases must be three shares, not all 0, got {self.phases}")
-        if not 0 <= self.int8_share <= 1:
-            raise ValueError(f"int8_share must be 0 to 1, got {self.int8_share}")
+        for name in ("int8_share", "grey_share", "jpeg_share"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ValueError(f"{name} must be 0 to 1, got {getattr(self, name)}")
         if self.losses not in ("dense", "paper"):
             raise ValueError(f"losses is 'dense' or 'paper', got {self.losses!r}")
         if self.optimiser not in ("adamw", "muon"):

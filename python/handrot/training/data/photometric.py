@@ -4,10 +4,9 @@ import numpy as np
 
 from handrot._opencv import cv2
 
-GREY_SHARE = 0.25
-INFRARED_SHARE = 0.25  # of the grey views
+INFRARED_SHARE, TINTED_SHARE = 0.25, 0.3  # of the grey views
+TINT_DEVIATIONS = (0.04, 0.25)
 DARK_SHARE = 0.05
-JPEG_SHARE = 0.3
 JPEG_ZOOMS = (0.9, 1.3)
 DEFOCUS_SHARE = 0.05
 MOTION_BLUR_SHARE = 0.06
@@ -15,9 +14,9 @@ NOISE_SHARE = 0.08
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def recolour(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def recolour(image: np.ndarray, random: np.random.Generator, grey_share: float) -> np.ndarray:
     """Vary saturation, white balance, exposure and gamma."""
-    is_grey = random.random() < GREY_SHARE
+    is_grey = random.random() < grey_share
     saturation = 0.0 if is_grey else random.uniform(0.6, 1.4)
     mixing = saturation * np.eye(3) + (1 - saturation) * LUMA
     if not is_grey:
@@ -25,6 +24,10 @@ def recolour(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     elif random.random() < INFRARED_SHARE:
         # An infrared camera sees skin much as the red channel does.
         mixing += random.random() * ([1, 0, 0] - LUMA)
+    if is_grey and random.random() < TINTED_SHARE:
+        # Sepia prints and night cameras have one hue all over, which says nothing about skin.
+        gains = np.exp(random.normal(0, random.uniform(*TINT_DEVIATIONS), (3, 1)))
+        mixing *= gains / gains.mean()
 
     levels = np.arange(256) / 255 * random.uniform(0.65, 1.3) + random.uniform(-0.05, 0.06)
     levels = levels.clip(0, 1) ** np.exp(random.uniform(-0.35, 0.35))
@@ -33,7 +36,7 @@ def recolour(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return cv2.LUT(cv2.transform(image, mixing), np.rint(levels * 255).astype(np.uint8))
 
 
-def degrade(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def degrade(image: np.ndarray, random: np.random.Generator, jpeg_share: float) -> np.ndarray:
     """Blur, sensor noise and JPEG artefacts, in the order a camera adds them."""
     if random.random() < DEFOCUS_SHARE:
         image = cv2.GaussianBlur(image, (0, 0), random.uniform(0.6, 1.4))
@@ -43,7 +46,7 @@ def degrade(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
         gain = random.uniform(2, 14) / 128
         noise = random.bit_generator.random_raw(image.size // 8 + 1).view(np.uint8)[: image.size]
         image = cv2.addWeighted(image, 1, noise.reshape(image.shape), gain, -127.5 * gain)
-    if random.random() < JPEG_SHARE:
+    if random.random() < jpeg_share:
         # At another size, or the blocks would always line up with the network's cells.
         height, width = image.shape[:2]
         zoom = random.uniform(*JPEG_ZOOMS)

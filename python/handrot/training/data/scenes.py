@@ -133,11 +133,11 @@ class Scenes(torch.utils.data.Dataset):
                 continue
             own[:, :2] += columns.start, rows.start
             targets = np.concatenate([targets, own])
-            recoloured = recolour(view.pixels, random)
+            recoloured = recolour(view.pixels, random, recipe.grey_share)
             cv2.copyTo(recoloured, view.covered, pixels[rows, columns])
             if clean is not None:
                 cv2.copyTo(view.pixels, view.covered, clean[rows, columns])
-        return Scene(degrade(pixels, random), clean, targets)
+        return Scene(degrade(pixels, random, recipe.jpeg_share), clean, targets)
 
     def _view(self, shape: tuple[int, int], random: np.random.Generator) -> View:
         view = self._unedited_view(shape, random)
