@@ -1,0 +1,106 @@
+"""Train one of a model's two networks further, on one CPU core. The same command resumes it."""
+
+import argparse
+from pathlib import Path
+
+import torch
+from lessons import ProposerLessons, RefinerLessons
+
+from handrot import Detector
+from handrot._opencv import cv2
+from handrot.formats import read_dataset
+from handrot.networks import HandModel, ModelFile
+from handrot.training import Recipe
+from handrot.training.data.examples import weighted_examples
+from handrot.training.data.image_cache import spare_memory
+from handrot.training.data.scenes import Scenes
+from handrot.training.objective.fast_layers import accelerated
+from handrot.training.objective.phases import freeze
+from handrot.training.ranks import Ranks
+from handrot.training.running.learner import Learner
+from handrot.training.running.mining import find_false_alarms, with_false_alarms
+from handrot.training.running.run import RunFiles, earlier_run, fingerprint, run_settings
+from handrot.training.trainer import DetectorRun
+
+FALSE_ALARM_SCORE = 0.15  # low, because the mined pictures are known to show no hand
+# Each network's lessons, and the side of its scenes.
+NETWORKS = {"proposer": (ProposerLessons, 256), "refiner": (RefinerLessons, 320)}
+
+
+class NetworkLearner(Learner):
+    def __init__(self, name, *arguments):
+        self.name = name
+        super().__init__(*arguments)
+
+    def _networks(self):
+        return [getattr(self.model, self.name)]
+
+    def _batches(self, lessons, steps, workers):
+        return (() for _ in steps)
+
+    def _objective(self, lessons, phase):
+        network = accelerated(*self._networks())
+        freeze(network, self.recipe)
+        return lambda _: lessons.losses(network, self.step)
+
+
+class NetworkRun(DetectorRun):
+    def __init__(self, start, *arguments):
+        super().__init__(*arguments)
+        self._start = start
+
+    def _data(self):
+        examples = with_false_alarms(self.examples, self.false_alarms)
+        scenes = Scenes(examples, self.recipe, self.images, clean=True)
+        return NETWORKS[self.learner.name][0](self._start, scenes, self.recipe)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("network", choices=NETWORKS)
+    add("datasets", type=Path, nargs="+", help="those with no hand are mined for false alarms")
+    add("--weights", type=float, nargs="+")
+    add("--model", type=Path, required=True, help="the exported model to start from")
+    add("--output", type=Path, required=True, help="it is not exported to 8 bits")
+    add("--steps", type=int, default=12_000)
+    add("--minutes", type=float)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    recipe = Recipe(
+        args.steps,
+        scene_size=NETWORKS[args.network][1],
+        learning_rate=6e-5,
+        head_learning_rate=1e-4,
+        weight_decay=0,
+        mining_rounds=0,
+        int8_share=0,
+        minutes=args.minutes,
+        grey_share=0.55,
+        jpeg_share=0.45,
+    )
+    start, datasets = ModelFile.read(args.model), list(map(read_dataset, args.datasets))
+    examples = weighted_examples(datasets, args.weights)
+
+    files, ranks = RunFiles(args.output), Ranks(torch.device("cpu"))
+    settings = run_settings(recipe, fingerprint(args.model), f"{len(examples)} images")
+    learner = NetworkLearner(args.network, HandModel.load(start), recipe, ranks)
+    run = NetworkRun(start, examples, learner, (), settings, files, True)
+    if checkpoint := earlier_run(files, settings, False, ranks):
+        run.resume(checkpoint)
+    else:
+        empty = {s.image for own in datasets if all(s.doubtful.all() for s in own) for s in own}
+        indices = [index for index, example in enumerate(examples) if example.image in empty]
+        detector = Detector(start, threshold=FALSE_ALARM_SCORE, landmarks=False, threads=1)
+        run.false_alarms = find_false_alarms(detector, examples, indices)
+        run.say(f"mined {len(run.false_alarms)} false alarms in {len(indices)} images")
+        run.save()
+    run.images.load([example.image for example in examples], spare_memory(), True)
+    run.finish(workers=0, checkpoint_seconds=60)
+    learner.average.to_file().write(files.model)
+    files.checkpoint.unlink()
+
+
+if __name__ == "__main__":
+    main()
