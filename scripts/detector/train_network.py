@@ -6,23 +6,19 @@ from pathlib import Path
 import torch
 from lessons import ProposerLessons, RefinerLessons
 
-from handrot import Detector
 from handrot._opencv import cv2
 from handrot.formats import read_dataset
 from handrot.networks import HandModel, ModelFile
 from handrot.training import Recipe
 from handrot.training.data.examples import weighted_examples
-from handrot.training.data.image_cache import spare_memory
 from handrot.training.data.scenes import Scenes
 from handrot.training.objective.fast_layers import accelerated
 from handrot.training.objective.phases import freeze
 from handrot.training.ranks import Ranks
 from handrot.training.running.learner import Learner
-from handrot.training.running.mining import find_false_alarms, with_false_alarms
 from handrot.training.running.run import RunFiles, earlier_run, fingerprint, run_settings
 from handrot.training.trainer import DetectorRun
 
-FALSE_ALARM_SCORE = 0.15  # low, because the mined pictures are known to show no hand
 # Each network's lessons, and the side of its scenes.
 NETWORKS = {"proposer": (ProposerLessons, 256), "refiner": (RefinerLessons, 320)}
 
@@ -41,7 +37,7 @@ class NetworkLearner(Learner):
     def _objective(self, lessons, phase):
         network = accelerated(*self._networks())
         freeze(network, self.recipe)
-        return lambda _: lessons.losses(network, self.step)
+        return lambda _: {"drift": lessons.loss(network, self.step)}
 
 
 class NetworkRun(DetectorRun):
@@ -50,8 +46,7 @@ class NetworkRun(DetectorRun):
         self._start = start
 
     def _data(self):
-        examples = with_false_alarms(self.examples, self.false_alarms)
-        scenes = Scenes(examples, self.recipe, self.images, clean=True)
+        scenes = Scenes(self.examples, self.recipe)
         return NETWORKS[self.learner.name][0](self._start, scenes, self.recipe)
 
 
@@ -59,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("network", choices=NETWORKS)
-    add("datasets", type=Path, nargs="+", help="those with no hand are mined for false alarms")
+    add("datasets", type=Path, nargs="+")
     add("--weights", type=float, nargs="+")
     add("--model", type=Path, required=True, help="the exported model to start from")
     add("--output", type=Path, required=True, help="it is not exported to 8 bits")
@@ -71,14 +66,13 @@ def main():
     recipe = Recipe(
         args.steps,
         scene_size=NETWORKS[args.network][1],
-        learning_rate=6e-5,
-        head_learning_rate=1e-4,
+        learning_rate=4e-5,
+        head_learning_rate=4e-5,
         weight_decay=0,
         mining_rounds=0,
         int8_share=0,
         minutes=args.minutes,
-        grey_share=0.55,
-        jpeg_share=0.45,
+        grey_share=0,
     )
     start, datasets = ModelFile.read(args.model), list(map(read_dataset, args.datasets))
     examples = weighted_examples(datasets, args.weights)
@@ -89,14 +83,6 @@ def main():
     run = NetworkRun(start, examples, learner, (), settings, files, True)
     if checkpoint := earlier_run(files, settings, False, ranks):
         run.resume(checkpoint)
-    else:
-        empty = {s.image for own in datasets if all(s.doubtful.all() for s in own) for s in own}
-        indices = [index for index, example in enumerate(examples) if example.image in empty]
-        detector = Detector(start, threshold=FALSE_ALARM_SCORE, landmarks=False, threads=1)
-        run.false_alarms = find_false_alarms(detector, examples, indices)
-        run.say(f"mined {len(run.false_alarms)} false alarms in {len(indices)} images")
-        run.save()
-    run.images.load([example.image for example in examples], spare_memory(), True)
     run.finish(workers=0, checkpoint_seconds=60)
     learner.average.to_file().write(files.model)
     files.checkpoint.unlink()

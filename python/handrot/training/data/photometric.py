@@ -5,7 +5,7 @@ import numpy as np
 from handrot._opencv import cv2
 
 INFRARED_SHARE, TINTED_SHARE = 0.25, 0.3  # of the grey views
-TINT_DEVIATIONS = (0.04, 0.25)
+TINT_DEVIATIONS, SEPIA_SHARE = (0.04, 0.3), 0.4
 DARK_SHARE = 0.05
 JPEG_ZOOMS = (0.9, 1.3)
 DEFOCUS_SHARE = 0.05
@@ -25,15 +25,21 @@ def recolour(image: np.ndarray, random: np.random.Generator, grey_share: float) 
         # An infrared camera sees skin much as the red channel does.
         mixing += random.random() * ([1, 0, 0] - LUMA)
     if is_grey and random.random() < TINTED_SHARE:
-        # Sepia prints and night cameras have one hue all over, which says nothing about skin.
-        gains = np.exp(random.normal(0, random.uniform(*TINT_DEVIATIONS), (3, 1)))
-        mixing *= gains / gains.mean()
+        mixing *= random_tint(random)
 
     levels = np.arange(256) / 255 * random.uniform(0.65, 1.3) + random.uniform(-0.05, 0.06)
     levels = levels.clip(0, 1) ** np.exp(random.uniform(-0.35, 0.35))
     if random.random() < DARK_SHARE:
         levels *= random.uniform(0.15, 0.5)
     return cv2.LUT(cv2.transform(image, mixing), np.rint(levels * 255).astype(np.uint8))
+
+
+def random_tint(random: np.random.Generator) -> np.ndarray:
+    """(3, 1) gains. Sepia prints and night cameras have one hue, which says nothing about skin."""
+    gains = np.exp(random.normal(0, random.uniform(*TINT_DEVIATIONS), (3, 1)))
+    if random.random() < SEPIA_SHARE:
+        gains = -np.sort(-gains, 0)
+    return gains / gains.mean()
 
 
 def degrade(image: np.ndarray, random: np.random.Generator, jpeg_share: float) -> np.ndarray:
