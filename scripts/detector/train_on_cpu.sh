@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Teach a hand model to see through tints and to find fewer false hands, on two CPU cores.
 #
-# usage: train_on_cpu.sh DATA CLONES START WORK
+# usage: train_on_cpu.sh DATA CLONES START WORK VALIDATION
 # It writes WORK/model.safetensors.
 set -euo pipefail
-[ $# = 4 ] || { sed -n '4,5s/^# //p' "$0" >&2; exit 2; }
-start=$3 work=$4 labels=$4/labels here=$(dirname "$0")
+[ $# = 5 ] || { sed -n '4,5s/^# //p' "$0" >&2; exit 2; }
+data=$1 start=$3 work=$4 validation=$5 labels=$4/labels here=$(dirname "$0")
 
-"$here/label.sh" "$@"
+"$here/label.sh" "${@:1:4}"
 for network in proposer refiner; do
     python "$here/train_network.py" $network \
         "$labels"/{oxford,stanford,har,closeup,signs,gloves,gestures,rooms,animals,faces,crops}.jsonl \
@@ -15,6 +15,6 @@ for network in proposer refiner; do
         --model "$start" --minutes 68 --output "$work/$network.safetensors" &
 done
 wait
-python "$here/join_networks.py" "$start" "$labels"/{oxford,stanford,closeup,signs}.jsonl \
-    --proposer "$work/proposer.safetensors" 1 --refiner "$work/refiner.safetensors" 1 \
+python "$here/join_networks.py" "$work"/{proposer,refiner}.safetensors \
+    "$labels"/{oxford,stanford,closeup,signs}.jsonl --svm "$data/oxford" "$validation" \
     --output "$work/model.safetensors"
