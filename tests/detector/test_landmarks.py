@@ -11,6 +11,7 @@ from handrot.demo import DEMO_HANDS, draw_scene
 from handrot.geometry import direction_of, rotate, wrap_degrees
 from handrot.images import as_tensor
 from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL, LandmarkFile
+from handrot.pipeline.landmarks import brightened
 from handrot.pipeline.propose import Proposals
 from handrot.pipeline.suppress import Found, merge_same_landmarks
 from handrot.skeleton import knuckle_angle
@@ -45,6 +46,20 @@ def test_world_landmarks_are_metres_in_the_pictures_axes(detector, degrees):
     assert 0.13 < np.linalg.norm(world[12] - world[0]) < 0.22
     assert abs(wrap_degrees(knuckle_angle(world[:, :2]) - hand.knuckle_angle)) < 12
     np.testing.assert_allclose(world.mean(0), 0, atol=1e-3)
+
+
+def test_a_dark_picture_has_the_landmarks_of_a_bright_one(detector, scene):
+    boxes = np.array(DEMO_HANDS, np.float32)
+    half, eighth = (detector.detect(scene // n, boxes=boxes).landmarks for n in (2, 8))
+    assert (np.linalg.norm(half - eighth, axis=2) / boxes[:, 3:4]).mean() < 0.01
+
+
+def test_only_patches_with_a_dark_middle_are_brightened():
+    patches = torch.full((4, 3, 8, 8), 200, dtype=torch.uint8)
+    patches[:, :, 2:6, 2:6] = torch.tensor([150, 50, 5, 0]).view(4, 1, 1, 1)
+    result = brightened(patches)
+    assert result[:, 0, 4, 4].tolist() == [150, 100, 30, 0]
+    assert result[:, 0, 0, 0].tolist() == [200, 255, 255, 255]
 
 
 def test_a_mirrored_picture_has_mirrored_hands(scene):

@@ -24,6 +24,8 @@ from handrot.networks.landmarks import (
 from handrot.pipeline.presets import Preset
 from handrot.pipeline.runner import Batch, Pending, Runner, then
 
+_LEAST_BRIGHTNESS, _MOST_GAIN = 100, 6
+
 
 def _mirror_signs() -> np.ndarray:
     signs = np.ones((1, OUTPUT_COLUMNS), np.float32)
@@ -87,8 +89,17 @@ class Landmarker:
 
 def landmark_views(engine: Engine, mirrored: bool, patches: Tensor) -> Tensor:
     """(N, views, columns), for each patch and any mirror image."""
+    patches = brightened(patches)
     views = (patches, patches.flip(3)) if mirrored else (patches,)
     return torch.stack([read_heat_maps(*engine.landmarks(view)) for view in views], 1)
+
+
+def brightened(patches: Tensor) -> Tensor:
+    """Only a patch's middle is metered, so that a bright background cannot hide a dark hand."""
+    pixels, rim = patches.float(), patches.shape[-1] // 4
+    brightness = pixels[:, :, rim:-rim, rim:-rim].mean((1, 2, 3), keepdim=True)
+    gain = (_LEAST_BRIGHTNESS / brightness.clamp(min=1)).clamp(1, _MOST_GAIN)
+    return pixels.mul_(gain).round_().clamp_(max=255).byte()
 
 
 def mean_of_views(views: Array) -> LandmarkOutputs:
