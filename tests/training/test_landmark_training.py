@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -70,6 +71,20 @@ def test_minutes_cut_a_run_short(crops):
     recipe = replace(TOY, steps=10**6, minutes=0.005)
     learner = LandmarkLearner(LandmarkNet.load(), recipe, Ranks(CPU))
     assert len(list(learner.learn(crops, recipe.steps))) < 1000 and learner.step == recipe.steps
+
+
+def test_a_stage_that_is_slow_to_start_skips_no_steps(crops, monkeypatch):
+    now, objective = [0], LandmarkLearner._objective
+
+    def compiling_for_an_hour(*arguments):
+        now[0] += 3600
+        return objective(*arguments)
+
+    monkeypatch.setattr(LandmarkLearner, "_objective", compiling_for_an_hour)
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    recipe = replace(TOY, steps=10, minutes=1, int8_share=0.4)
+    learner = LandmarkLearner(LandmarkNet.load(), recipe, Ranks(CPU))
+    assert len(list(learner.learn(crops, recipe.steps))) == 10
 
 
 def test_fine_tuning_learns_another_convention(labels, tmp_path):

@@ -16,7 +16,8 @@ from handrot.training.data.photometric import LUMA
 SHIFT, LOG_SCALE, LOG_ASPECT, TURN = 0.04, 0.11, 0.05, 13
 WIDE_TURN_SHARE, WIDE_TURN = 0.12, 70
 OTHER_HAND_SHARE, OCCLUDED_SHARE, CUT_SHARE = 0.1, 0.15, 0.05
-GLOVE_SHARE, DARKER_SKIN_SHARE, GREY_SHARE, DARK_SHARE = 0.04, 0.08, 0.08, 0.06
+GLOVE_SHARE, DARKER_SKIN_SHARE, GREY_SHARE, DARK_SHARE = 0.04, 0.08, 0.14, 0.06
+TINTED_SHARE, TINT_DEVIATION = 0.4, 0.2  # of the grey patches
 BLURRED_SHARE, NOISE_SHARE = 0.4, 0.2
 _MASK_CELLS, _FINGER_RADIUS = 32, 0.05
 _BLUR_RADIUS = 6  # pixels, of a patch of 128
@@ -39,7 +40,10 @@ class PatchSampler(nn.Module):
         self._count, shares = count, self._crops.cumulative_shares
         index = torch.searchsorted(shares, self._uniform(0, 1).flatten()).clamp(max=len(shares) - 1)
         targets = LandmarkTargets(*(column[index] for column in self._crops.targets))
-        patches, targets = self._moved(self._crops.pixels[index], targets)
+        return self.altered(self._crops.pixels[index], targets)
+
+    def altered(self, crops: Tensor, targets: LandmarkTargets) -> tuple[Tensor, LandmarkTargets]:
+        patches, targets = self._moved(crops, targets)
         mask = self._hand_mask(targets)
         patches = self._covered(self._dyed(patches, mask), mask)
         return self._cut_off(self._degraded(self._recoloured(patches))), targets
@@ -130,7 +134,8 @@ class PatchSampler(nn.Module):
         in_colour = 1 - self._chance(GREY_SHARE)
         grey = (patches * self.luma).sum(1, True)
         patches = torch.lerp(grey.expand_as(patches), patches, in_colour * self._uniform(0.55, 1.4))
-        gain = (self._normal(0.16) - 0.08 + in_colour * self._normal(0.05, 3)).exp()
+        cast = 0.05 * in_colour + TINT_DEVIATION * (1 - in_colour) * self._chance(TINTED_SHARE)
+        gain = (self._normal(0.16) - 0.08 + cast * self._normal(1, 3)).exp()
         patches = (patches * gain + self._normal(0.03)).clamp(1e-4, 1) ** self._normal(0.18).exp()
         return patches * (1 - self._chance(DARK_SHARE) * self._uniform(0.4, 0.8))
 

@@ -26,7 +26,7 @@ from handrot.training.running.replay import replayed
 AVERAGE_EVERY = 4
 # The averaged weights remember about this share of the steps so far.
 AVERAGE_SPAN = 0.08
-_UNTIMED_STEPS = 4  # these compile and capture
+_UNTIMED_STEPS = 4  # of each stage, which compile and capture
 
 
 class Learner:
@@ -49,10 +49,9 @@ class Learner:
     def learn(self, data: Any, until: int, workers: int = 0) -> Iterator[dict[str, Tensor]]:
         """Take the steps up to `until`, and yield each one's losses without waiting for them."""
         recipe, ranks, stage = self.recipe, self.ranks, None
-        clock = _Clock(recipe, ranks)
         for batch in self._batches(data, range(self.step, until), workers):
             if stage != recipe.stage_at(self.step):
-                stage = recipe.stage_at(self.step)
+                stage, clock = recipe.stage_at(self.step), _Clock(recipe, ranks)
                 gradients = _Gradients(self, self._objective(data, stage[0]))
                 differentiate = replayed(gradients, ranks.device)
                 update = replayed(self.optimiser.step, ranks.device)
