@@ -9,5 +9,5 @@ shift 3
 
 python -m handrot train --landmarks --mediapipe "$mediapipe" "$work"/{photos,closeups}.jsonl \
     "$hands"/rendered/{general,end-on}/labels.jsonl "$hands"/not-hands/{stanford,rooms}/boxes.jsonl \
-    --weights 48,29,13,7,2,1 --steps 60000 --learning-rate 4e-4 --int8-share 0.03 \
+    --weights 48,29,13,7,2,1 --steps 60000 --learning-rate 4e-4 \
     --output "$work/landmarks.safetensors" "$@"
