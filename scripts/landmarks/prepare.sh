@@ -15,8 +15,8 @@ done
 python -m handrot label "$hands"/*/*/some.jsonl --keep-boxes --threads 1 --output "$hands/poses.jsonl"
 render=(python "$here/render_hands.py" --mediapipe "$mediapipe" --poses "$hands/poses.jsonl"
     --backgrounds "$data"/{rooms,har})
-"${render[@]}" --count 24000 "$rig" "$hands/rendered/general"
-"${render[@]}" --count 12000 --end-on --seed 2 "$rig" "$hands/rendered/end-on"
+"${render[@]}" --count 16000 "$rig" "$hands/rendered/general"
+"${render[@]}" --count 5000 --end-on --seed 2 "$rig" "$hands/rendered/end-on"
 "${render[@]}" --count 1200 --flat --seed 1 "$rig" "$hands/flat"
 python -m handrot label "$hands"/held-out/*/boxes.jsonl --keep-boxes --mediapipe "$mediapipe" \
     --output "$hands/held-out/mediapipe.jsonl"
