@@ -40,10 +40,7 @@ class PatchSampler(nn.Module):
         self._count, shares = count, self._crops.cumulative_shares
         index = torch.searchsorted(shares, self._uniform(0, 1).flatten()).clamp(max=len(shares) - 1)
         targets = LandmarkTargets(*(column[index] for column in self._crops.targets))
-        return self.altered(self._crops.pixels[index], targets)
-
-    def altered(self, crops: Tensor, targets: LandmarkTargets) -> tuple[Tensor, LandmarkTargets]:
-        patches, targets = self._moved(crops, targets)
+        patches, targets = self._moved(self._crops.pixels[index], targets)
         mask = self._hand_mask(targets)
         patches = self._covered(self._dyed(patches, mask), mask)
         return self._cut_off(self._degraded(self._recoloured(patches))), targets

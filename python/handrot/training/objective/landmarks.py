@@ -29,7 +29,6 @@ class LandmarkObjective(nn.Module):
 
     def compile_parts(self) -> None:
         self.network.compile(dynamic=False)
-        self.sampler.altered = torch.compile(self.sampler.altered, dynamic=False)  # type: ignore[method-assign]
 
     def forward(self, batch: object = None) -> dict[str, Tensor]:
         with torch.no_grad():
