@@ -17,8 +17,6 @@ class Layer:
     inputs: tuple[fx.Node, ...]
     output: fx.Node
     module: nn.Conv2d | nn.Linear | None = None
-    clipped: bool = False
-    """Whether it ends in a ReLU6."""
 
     @property
     def weight(self) -> Tensor:
@@ -65,8 +63,7 @@ def trace_layers(net: nn.Module, method: str) -> Stack:
             layers[node] = replace(layer, output=node, module=fused)
         elif isinstance(module, nn.ReLU | nn.ReLU6):
             # An unsigned 8-bit output whose zero point is 0 rectifies by itself, and clips.
-            clipped = isinstance(module, nn.ReLU6)
-            layers[node] = replace(layers.pop(inputs[0]), output=node, clipped=clipped)
+            layers[node] = replace(layers.pop(inputs[0]), output=node)
         elif isinstance(module, nn.PixelShuffle):
             layers[node] = Layer("shuffle", inputs, node)
         elif isinstance(module, nn.AdaptiveAvgPool2d):

@@ -82,13 +82,11 @@ def choose_encodings(stack: Stack, statistics: Statistics) -> dict[fx.Node, Enco
         if layer.kind in ("add", "upsample"):
             family = set().union(*(families[node] for node in (layer.output, *layer.inputs)))
             families.update(dict.fromkeys(family, family))
-    # Converting to and from float is several times faster with a single scale. A ReLU6 is the top
-    # of the range only with one, and a shuffle renumbers the channels.
+    # Converting to and from float is several times faster with a single scale. A shuffle
+    # renumbers the channels.
     unbalanced = {stack.input, *stack.outputs}
     for layer in stack.layers:
-        if layer.clipped:
-            unbalanced.add(layer.output)
-        elif layer.kind == "shuffle":
+        if layer.kind == "shuffle":
             unbalanced |= {layer.output, *layer.inputs}
     encodings = {}
     for node, family in families.items():
