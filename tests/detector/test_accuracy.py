@@ -20,7 +20,7 @@ def test_oxford(shared_data, model, ap, within_10):
 
 
 @pytest.mark.parametrize(
-    "name, floors", [("signers", (69.5, 86.5, 97)), ("photos", (50.3, 70.5, 87))]
+    "name, floors", [("signers", (70, 87, 97.5)), ("photos", (51.5, 71, 88))]
 )
 def test_landmarks(shared_data, name, floors):
     samples = read_dataset(shared_data / "keypoints" / name)

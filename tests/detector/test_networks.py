@@ -23,7 +23,7 @@ from handrot.networks import (
 from handrot.networks.cpu_engine import cpu_engine
 from handrot.networks.engine import TorchEngine
 from handrot.networks.export import export_landmarks
-from handrot.networks.landmarks import patch_boxes
+from handrot.networks.landmarks import LandmarkOutputs, patch_boxes, read_heat_maps
 from handrot.networks.layers import fold_red_blue
 from handrot.networks.native_engine import NativeEngine
 from handrot.networks.onnx_engine import OnnxEngine
@@ -102,14 +102,30 @@ def test_both_engines_give_the_same_bytes(shipped, scene, threads):
     torch.testing.assert_close(heads, expected_heads, rtol=1e-4, atol=1e-4)
 
 
-def test_the_export_leaves_out_idle_channels(scene):
+@pytest.fixture
+def landmark_patches(scene):
     boxes = torch.cat(
         [torch.tensor(DEMO_HANDS) + torch.tensor([0, 0, 0, 0, turn]) for turn in (-20, 0, 20)]
     )
-    network, patches = (
-        LandmarkNet.load(),
-        ops.upright_patches(as_tensor(scene), patch_boxes(boxes.float()), 128),
+    return ops.upright_patches(as_tensor(scene), patch_boxes(boxes.float()), 128)
+
+
+@torch.no_grad()
+def test_8_bits_hardly_move_the_landmarks(landmark_patches):
+    """The trunk has faint channels with large gains, which one scale for a tensor would drown."""
+    engine = cpu_engine(LandmarkFile.read(SHIPPED_LANDMARKS), 1)
+    rounded, exact = (
+        LandmarkOutputs.of(read_heat_maps(*outputs)).points
+        for outputs in (
+            engine.landmarks(landmark_patches),
+            LandmarkNet.load()(landmark_patches / 255),
+        )
     )
+    assert (rounded - exact).norm(dim=2).mean() < 0.003
+
+
+def test_the_export_leaves_out_idle_channels(landmark_patches):
+    network, patches = LandmarkNet.load(), landmark_patches
     file = export_landmarks(network, patches)
     assert len(file.graphs["landmarks"]) < 0.8 * sum(p.numel() for p in network.parameters())
     for actual, expected in zip(

@@ -21,7 +21,7 @@ _SAME_PLACE = 0.5  # of a hand's size
 # A hand this close to its expected box was seen as well as from a fresh proposal.
 _EXPECTED_SHIFT, _EXPECTED_TURN = 0.15, 15
 _CLEAR_POINTS, _SLOW_SHIFT = 0.5, 0.25  # a mean landmark score, and hand sizes a frame
-_PRESENT_LOGIT = 3.0  # the landmark network gives about 9 on a hand, and 0 beside one
+_PRESENT_LOGIT = 5.0  # the landmark network gives about 10 on a hand, and 2 beside one
 _MOST_BENDING = 0.08  # hand sizes; with more, a carried box strays from the refiner's
 
 
