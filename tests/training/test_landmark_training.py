@@ -2,6 +2,7 @@ import json
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from handrot.cli import main
 from handrot.formats import Sample, read_dataset
 from handrot.networks import LandmarkFile, LandmarkNet
 from handrot.networks.landmarks import LandmarkOutputs, read_heat_maps
-from handrot.training import Recipe, train_landmarks
+from handrot.training import Recipe, landmark_trainer, train_landmarks
 from handrot.training.data import landmark_patches
 from handrot.training.data.hand_crops import cut_hands
 from handrot.training.mediapipe_teacher import network_from_mediapipe
@@ -102,6 +103,20 @@ def test_fine_tuning_learns_another_convention(labels, tmp_path):
     old, new = (abs(h.landmarks[:, 0] - samples[0].landmarks[:, 0]).mean() for h in (before, after))
     assert new < 0.5 * old and LandmarkFile.read(output).graphs
     assert abs(after.world_landmarks - before.world_landmarks).mean() < 0.005
+
+
+def test_a_run_from_the_earlier_shipped_weights_resumes(labels, tmp_path, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    run = partial(train_landmarks, [read_dataset(labels)], tmp_path / "run.safetensors", TOY)
+    with monkeypatch.context() as first, pytest.raises(KeyboardInterrupt):
+        first.setattr(landmark_trainer, "fingerprint", lambda _: "a model (13481e40a8bb)")
+        first.setattr(landmark_trainer, "exported", interrupt)
+        run(device="cpu")
+    monkeypatch.setattr(landmark_trainer, "exported", lambda network, _: network.to_file())
+    run(device="cpu")
+    assert "resuming at step 4 of 4" in capsys.readouterr().err
 
 
 def test_the_command_reports_pck_and_calibrates(labels, drawn_labels, tmp_path, capsys):

@@ -22,7 +22,7 @@ from handrot.evaluation import evaluate
 from handrot.extras import naming_extras
 from handrot.files import refuse_overwrite, write_atomically
 from handrot.formats import Sample
-from handrot.networks import SHIPPED_MODEL
+from handrot.networks import SHIPPED_LANDMARKS, SHIPPED_MODEL
 from handrot.parallel import usable_cores
 from handrot.training.ranks import Ranks, ranks_on_this_machine
 from handrot.training.recipe import Recipe
@@ -35,7 +35,10 @@ LOSS_RECORDS = 50
 VALIDATIONS = 4
 REPORT_SECONDS = 60
 # A run that began at an earlier release's shipped model goes on, and is anchored to today's.
-_EARLIER_SHIPPED = ("a model (c96ac6758dda)",)
+_EARLIER_SHIPPED = {
+    SHIPPED_MODEL: ("a model (c96ac6758dda)",),
+    SHIPPED_LANDMARKS: ("a model (13481e40a8bb)",),
+}
 
 
 @dataclass(frozen=True)
@@ -188,9 +191,9 @@ def _checkpoint_of(files: RunFiles, settings: dict[str, Any], overwrite: bool) -
     """The same run resumes even under `overwrite`: repeating a command must not lose its work."""
     check_output(files, overwrite)
     if files.checkpoint.exists():
-        is_shipped = settings["the start"] == fingerprint(SHIPPED_MODEL)
+        earlier = {fingerprint(path): starts for path, starts in _EARLIER_SHIPPED.items()}
         try:
-            return Checkpoint.read(files.checkpoint, settings, _EARLIER_SHIPPED * is_shipped)
+            return Checkpoint.read(files.checkpoint, settings, earlier.get(settings["the start"], ()))
         except ValueError:
             if not overwrite:
                 raise
