@@ -63,8 +63,10 @@ def test_mediapipe_rectangles_are_fractions_and_radians(run_example):
 
 def test_mediapipes_two_apis_name_opposite_sides(run_example):
     variables = run_example("from_mediapipe.py")
-    assert variables["category_names"] == ["Left"] * 2 or variables["labels"] == ["Left"] * 2
-    assert variables["category_names"] != variables["labels"]
+    # A drawn hand could be either side's.
+    names = {"left": ("Left", "Right"), "right": ("Right", "Left")}
+    pairs = list(zip(variables["category_names"], variables["labels"], strict=True))
+    assert pairs == [names[side] for side in variables["hands"].side] and len(pairs) == 2
     points = variables["normalised"]
     assert points.shape == (2, 21, 3) and (points[:, 0, 2] == 0).all() and abs(points).max() < 1
 

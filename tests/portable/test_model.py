@@ -63,7 +63,9 @@ def test_finds_what_the_detector_finds(fast, fast_detector, scene, size):
 
 
 def test_twins_doubt_each_others_side(fast):
-    (single,), twins = (hands_in(fast, crowd(1, count, 240)) for count in (1, 2))
+    # At this angle the drawn hand has a clear side, which is what a twin can doubt.
+    cell = cv2.resize(draw_scene([(80, 80, 60, 88, -30)], (160, 160)), (240, 240))
+    (single,), twins = (hands_in(fast, np.tile(cell, (1, count, 1))) for count in (1, 2))
     expected = paired_sides(twins.boxes, twins.score, np.full(2, single.right), np.zeros(2))
     assert abs(twins.right - expected).mean() < abs(twins.right - single.right).mean() / 2
 
