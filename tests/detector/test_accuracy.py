@@ -19,9 +19,7 @@ def test_oxford(shared_data, model, ap, within_10):
     assert figures["ap"] >= ap and figures["within_10"] >= within_10
 
 
-@pytest.mark.parametrize(
-    "name, floors", [("signers", (70, 87, 97.5)), ("photos", (51.5, 71, 88))]
-)
+@pytest.mark.parametrize("name, floors", [("signers", (70, 87, 97.5)), ("photos", (51.5, 71, 88))])
 def test_landmarks(shared_data, name, floors):
     samples = read_dataset(shared_data / "keypoints" / name)
     figures = evaluate(samples, Detector().detect_many(s.image for s in samples)).figures()

@@ -193,7 +193,9 @@ def _checkpoint_of(files: RunFiles, settings: dict[str, Any], overwrite: bool) -
     if files.checkpoint.exists():
         earlier = {fingerprint(path): starts for path, starts in _EARLIER_SHIPPED.items()}
         try:
-            return Checkpoint.read(files.checkpoint, settings, earlier.get(settings["the start"], ()))
+            return Checkpoint.read(
+                files.checkpoint, settings, earlier.get(settings["the start"], ())
+            )
         except ValueError:
             if not overwrite:
                 raise
