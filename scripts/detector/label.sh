@@ -34,9 +34,9 @@ done
 for set in closeup signs gloves; do
     label "$data/$set" "--grow --need-hand" --keep-boxes &
 done
-label "$sets/gestures" --need-hand --preset accurate --threshold 0.2 &
+label "$sets/gestures" --need-hand --model accurate --threshold 0.2 &
 # Some animals are held by a person, so what the model is sure of there is marked doubtful.
 for set in animals faces crops; do
     label "$sets/$set" "" --no-landmarks --threshold 0.65 --sure 1 &
 done
-wait
+for job in $(jobs -p); do wait "$job"; done
