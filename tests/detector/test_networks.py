@@ -110,23 +110,26 @@ def landmark_patches(scene):
     return ops.upright_patches(as_tensor(scene), patch_boxes(boxes.float()), 128)
 
 
+@pytest.fixture
+def fresh_export(landmark_patches):
+    return export_landmarks(LandmarkNet.load(), landmark_patches)
+
+
 @torch.no_grad()
-def test_8_bits_hardly_move_the_landmarks(landmark_patches):
+def test_8_bits_hardly_move_the_landmarks(landmark_patches, fresh_export):
     """The trunk has faint channels with large gains, which one scale for a tensor would drown."""
-    engine = cpu_engine(LandmarkFile.read(SHIPPED_LANDMARKS), 1)
-    rounded, exact = (
-        LandmarkOutputs.of(read_heat_maps(*outputs)).points
-        for outputs in (
-            engine.landmarks(landmark_patches),
-            LandmarkNet.load()(landmark_patches / 255),
-        )
-    )
-    assert (rounded - exact).norm(dim=2).mean() < 0.003
+
+    def points(outputs):
+        return LandmarkOutputs.of(read_heat_maps(*outputs)).points
+
+    exact = points(LandmarkNet.load()(landmark_patches / 255))
+    for file in (LandmarkFile.read(SHIPPED_LANDMARKS), fresh_export):
+        rounded = points(cpu_engine(file, 1).landmarks(landmark_patches))
+        assert (rounded - exact).norm(dim=2).mean() < 0.003
 
 
-def test_the_export_leaves_out_idle_channels(landmark_patches):
-    network, patches = LandmarkNet.load(), landmark_patches
-    file = export_landmarks(network, patches)
+def test_the_export_leaves_out_idle_channels(landmark_patches, fresh_export):
+    network, patches, file = LandmarkNet.load(), landmark_patches, fresh_export
     assert len(file.graphs["landmarks"]) < 0.8 * sum(p.numel() for p in network.parameters())
     for actual, expected in zip(
         cpu_engine(file, 1).landmarks(patches), network(patches / 255), strict=True

@@ -28,8 +28,8 @@ def fast(fast_file):
     return session_of(fast_file.read_bytes())
 
 
-def crowd(rows, columns, side):
-    one_hand = draw_scene([(80, 75, 60, 88, 20)], (160, 160))
+def crowd(rows, columns, side, angle=20):
+    one_hand = draw_scene([(80, 75, 60, 88, angle)], (160, 160))
     cell = cv2.resize(one_hand, (side, side), interpolation=cv2.INTER_AREA)
     return np.tile(cell, (rows, columns, 1))
 
@@ -64,8 +64,7 @@ def test_finds_what_the_detector_finds(fast, fast_detector, scene, size):
 
 def test_twins_doubt_each_others_side(fast):
     # At this angle the drawn hand has a clear side, which is what a twin can doubt.
-    cell = cv2.resize(draw_scene([(80, 80, 60, 88, -30)], (160, 160)), (240, 240))
-    (single,), twins = (hands_in(fast, np.tile(cell, (1, count, 1))) for count in (1, 2))
+    (single,), twins = (hands_in(fast, crowd(1, count, 240, angle=-30)) for count in (1, 2))
     expected = paired_sides(twins.boxes, twins.score, np.full(2, single.right), np.zeros(2))
     assert abs(twins.right - expected).mean() < abs(twins.right - single.right).mean() / 2
 
