@@ -23,6 +23,8 @@ from handrot.networks import (
 from handrot.networks.cpu_engine import cpu_engine
 from handrot.networks.engine import TorchEngine
 from handrot.networks.export import export_landmarks
+from handrot.networks.export.layers import trace_layers
+from handrot.networks.export.quantisation import Encoding, round_weights
 from handrot.networks.landmarks import LandmarkOutputs, patch_boxes, read_heat_maps
 from handrot.networks.layers import fold_red_blue
 from handrot.networks.native_engine import NativeEngine
@@ -126,6 +128,20 @@ def test_8_bits_hardly_move_the_landmarks(landmark_patches, fresh_export):
     for file in (LandmarkFile.read(SHIPPED_LANDMARKS), fresh_export):
         rounded = points(cpu_engine(file, 1).landmarks(landmark_patches))
         assert (rounded - exact).norm(dim=2).mean() < 0.003
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("seed", range(8))
+def test_weights_are_rounded_where_the_inputs_hardly_vary(seed):
+    """As in a network that has had few steps. The moments carry float32's errors."""
+    torch.manual_seed(seed)
+    (layer,) = trace_layers(torch.nn.Sequential(torch.nn.Conv2d(288, 16, 1)), "forward").layers
+    rows = torch.nn.functional.pad(200 + torch.randn(1, 1000, 288), [0, 1], value=1.0).double()
+    moments = rows.mT @ rows * (1 + 3e-7 * torch.randn(289, 289))
+    weights, biases, units = round_weights(layer, Encoding(1.0, 0, torch.ones(288)), moments)
+    pixel = torch.full((288,), 200.0)
+    exact = layer.weight.flatten(1) @ pixel + layer.bias
+    assert ((weights.flatten(1).float() @ pixel + biases) * units - exact).abs().max() < 0.01
 
 
 def test_the_export_leaves_out_idle_channels(landmark_patches, fresh_export):

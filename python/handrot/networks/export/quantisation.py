@@ -130,10 +130,20 @@ def round_weights(layer: Layer, source: Encoding, moments: Tensor) -> tuple[Tens
     moments = moments / (steps[:, :, None] * steps[:, None])
     diagonal = moments.diagonal(dim1=1, dim2=2)
     diagonal[:, :count] += _DAMPING * diagonal[:, :count].mean(1, keepdim=True) + 1
-    spread = torch.linalg.cholesky(torch.linalg.inv(moments), upper=True)
+    spread = _inverse_factor(moments)
     for column in range(count):
         rounded = weights[..., column].round().clamp(-limit, limit)
         error = (weights[..., column] - rounded) / spread[:, None, column, column]
         weights[..., column:] -= error[..., None] * spread[:, None, column, column:]
     integers = weights.flatten(0, 1).round()
     return integers[:, :-1].view_as(layer.weight).char(), integers[:, -1].int(), units.flatten()
+
+
+def _inverse_factor(moments: Tensor) -> Tensor:
+    """The upper Cholesky factor of the inverse.
+
+    Inverting first would enlarge the moments' rounding errors until there is no such factor.
+    """
+    upper = torch.linalg.cholesky(moments.flip(1, 2)).flip(1, 2)
+    identity = torch.eye(upper.shape[1], dtype=upper.dtype)
+    return torch.linalg.solve_triangular(upper, identity, upper=True)
