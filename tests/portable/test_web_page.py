@@ -60,9 +60,7 @@ def test_photos_and_a_bad_file(address, fast_file, fast_detector, scene, tmp_pat
         hands, native = last_hands(tab), hands_in(session_of(fast_file.read_bytes()), scene)
         assert_alike(hands, native, share=0.03)
         assert_alike(hands, fast_detector.detect(scene))
-        # The middle hand's side is a toss-up, which a last bit can turn.
-        ours, theirs = (each.side[each.center[:, 0].argsort()[::2]] for each in (hands, native))
-        assert ours.tolist() == theirs.tolist() and len(set(ours)) == 2
+        assert sorted(hands.side) == sorted(native.side)
         assert tab.inner_text("#summary").startswith("3 hands")
 
         tab.evaluate(DROP, list(b"not a picture"))
