@@ -104,7 +104,7 @@ def test_both_engines_give_the_same_bytes(shipped, scene, threads):
     torch.testing.assert_close(heads, expected_heads, rtol=1e-4, atol=1e-4)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def landmark_patches(scene):
     boxes = torch.cat(
         [torch.tensor(DEMO_HANDS) + torch.tensor([0, 0, 0, 0, turn]) for turn in (-20, 0, 20)]
@@ -112,7 +112,7 @@ def landmark_patches(scene):
     return ops.upright_patches(as_tensor(scene), patch_boxes(boxes.float()), 128)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def fresh_export(landmark_patches):
     return export_landmarks(LandmarkNet.load(), landmark_patches)
 
